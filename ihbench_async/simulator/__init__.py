@@ -1,0 +1,20 @@
+"""A strict local stand-in for the model providers. It shares no code with their clients."""
+
+from .context import Context, Turn
+from .faults import Fault
+from .ledger import Call, Counters
+from .server import Simulator, serve
+from .settings import Settings
+from .streams import StreamedTurn
+
+__all__ = [
+    "Call",
+    "Context",
+    "Counters",
+    "Fault",
+    "Settings",
+    "Simulator",
+    "StreamedTurn",
+    "Turn",
+    "serve",
+]

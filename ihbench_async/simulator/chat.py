@@ -1,0 +1,144 @@
+"""Chat Completions, in OpenAI's form and in vLLM's."""
+
+import time
+
+from aiohttp import web
+
+from . import openai_errors
+from .answers import Answer, Ending, Output
+from .audio import speech_base64, speech_wav_base64
+from .chat_request import parse_chat
+from .exchange import bearer, generate, new_id, read_json, respond
+from .faults import Fault
+from .ledger import Call, Protocol
+from .provider import Provider
+from .refusals import Cause, Json, Refusal
+
+_FINISH_REASONS = {
+    Ending.TOKEN_LIMIT: "length",
+    Ending.BLOCKED: "content_filter",
+    Ending.FILTERED: "content_filter",
+}
+_VLLM_TYPES = {
+    400: "BadRequestError",
+    401: "AuthenticationError",
+    404: "NotFoundError",
+    429: "RateLimitError",
+    500: "InternalServerError",
+    503: "ServiceUnavailableError",
+}
+
+
+class Chat:
+    protocol = Protocol.CHAT
+
+    def __init__(self, provider: Provider, request: web.Request) -> None:
+        self.provider = provider
+        self.request = request
+        self.model = ""
+
+    async def serve(self) -> web.Response:
+        try:
+            answer = self.provider.answer(*await self._read())
+        except Refusal as refusal:
+            return self.refusal(self.provider.note(refusal))
+        headers = self.limit_headers()
+        await generate(self.provider, self.request, answer)
+        if answer.ending is Ending.BROKEN:
+            return self.server_error()
+        return respond(_completion(answer), headers=headers)
+
+    async def _read(self) -> tuple[Call, Output]:
+        body = await read_json(self.provider, self.request)
+        self.check_key()
+        call, output = parse_chat(body, self.protocol, self.provider.settings.max_audio_clips)
+        self.provider.check_model(call.model)
+        self.model = call.model
+        return call, output
+
+    def check_key(self) -> None:
+        self.provider.check_key(bearer(self.request))
+
+    def limit_headers(self) -> dict[str, str]:
+        states = self.provider.visible_limits(self.model) if self.model else []
+        return openai_errors.limit_headers(states)
+
+    def refusal(self, refusal: Refusal) -> web.Response:
+        headers = self.limit_headers() | openai_errors.wait_headers(refusal)
+        body = {"error": openai_errors.error(refusal)}
+        return respond(body, openai_errors.status(refusal), headers)
+
+    def server_error(self) -> web.Response:
+        return respond({"error": openai_errors.SERVER_ERROR}, 500)
+
+
+class VllmChat(Chat):
+    protocol = Protocol.VLLM
+
+    def check_key(self) -> None:
+        if self.provider.settings.api_key is not None:
+            super().check_key()
+
+    def limit_headers(self) -> dict[str, str]:
+        return {}
+
+    def refusal(self, refusal: Refusal) -> web.Response:
+        status = openai_errors.status(refusal)
+        kind = "insufficient_quota" if refusal.cause is Cause.NO_CREDIT else _VLLM_TYPES[status]
+        headers = openai_errors.wait_headers(refusal)
+        headers.pop("retry-after-ms", None)
+        return respond(_flat_error(refusal.message, kind, status), status, headers)
+
+    def server_error(self) -> web.Response:
+        return respond(_flat_error("The engine had an error.", _VLLM_TYPES[500], 500), 500)
+
+
+def _flat_error(message: str, kind: str, status: int) -> Json:
+    return {"object": "error", "message": message, "type": kind, "param": None, "code": status}
+
+
+def _completion(answer: Answer) -> Json:
+    call = answer.call
+    choice = {
+        "index": 0,
+        "message": _message(answer),
+        "finish_reason": _FINISH_REASONS.get(answer.ending, "stop"),
+        "logprobs": None,
+    }
+    return {
+        "id": new_id("chatcmpl"),
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": call.model,
+        "choices": [choice],
+        "usage": {
+            "prompt_tokens": call.input_tokens,
+            "completion_tokens": answer.tokens,
+            "total_tokens": call.input_tokens + answer.tokens,
+            "prompt_tokens_details": {
+                "audio_tokens": call.context.audio_tokens,
+                "cached_tokens": 0,
+            },
+            "completion_tokens_details": {
+                "audio_tokens": answer.audio_tokens,
+                "reasoning_tokens": answer.thinking_tokens,
+            },
+        },
+    }
+
+
+def _message(answer: Answer) -> Json:
+    message: Json = {"role": "assistant", "content": None, "refusal": None}
+    if answer.ending is Ending.REFUSAL and answer.call.protocol is Protocol.CHAT:
+        message["refusal"] = answer.text
+    elif answer.spoken and answer.text:
+        as_wav = answer.call.settings["audio"]["format"] == "wav"
+        message["audio"] = {
+            "id": new_id("audio"),
+            "data": (speech_wav_base64 if as_wav else speech_base64)(answer.text),
+            "expires_at": int(time.time()) + 3600,
+            "transcript": answer.text,
+        }
+    elif answer.fault not in (Fault.BLOCKED, Fault.THINKING_LIMIT):
+        message["content"] = answer.text
+    return message

@@ -1,0 +1,129 @@
+"""Reading a Chat Completions request."""
+
+from . import judge
+from .answers import Output
+from .audio import decode_base64, read_wav
+from .context import Context, Turn
+from .ledger import Call, Protocol
+from .refusals import Json, check_range, expect, fields, integer, invalid, one_of
+
+REASONING_TOKENS = 64
+_EFFORTS = (None, "none", "minimal", "low", "medium", "high", "xhigh", "max")
+_OPENAI_FIELDS = frozenset(
+    """
+    audio frequency_penalty function_call functions logit_bias logprobs max_completion_tokens
+    max_tokens messages metadata modalities model moderation n parallel_tool_calls prediction
+    presence_penalty prompt_cache_key prompt_cache_options prompt_cache_retention
+    reasoning_effort response_format safety_identifier seed service_tier stop store stream
+    stream_options temperature tool_choice tools top_logprobs top_p user verbosity
+    web_search_options
+    """.split()  # noqa: SIM905
+)
+
+
+def parse_chat(body: Json, protocol: Protocol, max_clips: int | None) -> tuple[Call, Output]:
+    model = expect(body.get("model"), str, "model")
+    context = _context(expect(body.get("messages"), list, "messages"), protocol)
+    output = _output(body, protocol)
+    kind = _kind(body.get("response_format"))
+    clips = sum(1 for turn in context.turns if turn.audio_s)
+    if protocol is Protocol.CHAT:
+        fields(body, _OPENAI_FIELDS, "")
+        if "audio" in model and not (clips or output.spoken):
+            raise invalid("This model needs audio in its input or its output.", "model")
+        if model.startswith("gpt-audio-mini") and kind != "agent":
+            raise invalid("This model does not support json_schema.", "response_format")
+    elif protocol is Protocol.VLLM and max_clips is not None and clips > max_clips:
+        raise invalid(f"At most {max_clips} audio(s) may be provided in one prompt.")
+    settings = {key: value for key, value in body.items() if key not in ("model", "messages")}
+    call = Call(protocol=protocol, model=model, kind=kind, context=context, settings=settings)
+    return call, output
+
+
+def _output(body: Json, protocol: Protocol) -> Output:
+    if body.get("stream"):
+        raise invalid("The simulator does not stream chat completions.", "stream")
+    check_range(body.get("temperature"), 0, 2, "temperature")
+    check_range(body.get("top_p"), 0, 1, "top_p")
+    caps = [key for key in ("max_completion_tokens", "max_tokens") if body.get(key) is not None]
+    if len(caps) > 1 and protocol is Protocol.CHAT:
+        raise invalid("Set max_tokens or max_completion_tokens, not both.", "max_tokens")
+    modalities = body.get("modalities") or ["text"]
+    one_of(modalities, (["text"], ["text", "audio"], ["audio", "text"]), "modalities")
+    if spoken := "audio" in modalities:
+        audio = fields(body.get("audio"), {"voice", "format"}, "audio")
+        expect(audio.get("voice"), str, "audio.voice")
+        one_of(audio.get("format"), ("wav", "pcm16"), "audio.format")
+    effort = one_of(body.get("reasoning_effort"), _EFFORTS, "reasoning_effort")
+    return Output(
+        spoken=spoken,
+        max_tokens=integer(body[caps[0]], 1, 2**31, caps[0]) if caps else None,
+        thinking_tokens=0 if effort in (None, "none") else REASONING_TOKENS,
+    )
+
+
+def _kind(response_format: object) -> str:
+    form = expect(response_format or {"type": "text"}, dict, "response_format")
+    kinds = ("text", "json_object", "json_schema")
+    if one_of(form.get("type"), kinds, "response_format.type") != "json_schema":
+        return "agent"
+    wrapper = expect(form.get("json_schema"), dict, "response_format.json_schema")
+    expect(wrapper.get("name"), str, "response_format.json_schema.name")
+    if wrapper.get("strict"):
+        _check_strict(wrapper.get("schema"))
+    return judge.task_for(wrapper.get("schema"))
+
+
+def _check_strict(node: object) -> None:
+    if isinstance(node, dict) and node.get("type") == "object":
+        properties = expect(node.get("properties", {}), dict, "schema.properties")
+        required = expect(node.get("required", []), list, "schema.required")
+        is_closed = node.get("additionalProperties") is False
+        if not is_closed or any(name not in required for name in properties):
+            raise invalid(
+                "In a strict schema every object must require all of its properties "
+                "and set additionalProperties to false.",
+                "response_format",
+            )
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            _check_strict(child)
+
+
+def _context(messages: list[object], protocol: Protocol) -> Context:
+    if not messages:
+        raise invalid("'messages' must not be empty.", "messages", "empty_array")
+    turns = [_turn(entry, protocol, f"messages[{index}]") for index, entry in enumerate(messages)]
+    instructions = turns.pop(0).text if turns[0].role == "system" else ""
+    return Context(instructions, tuple(turns))
+
+
+def _turn(value: object, protocol: Protocol, path: str) -> Turn:
+    message = expect(value, dict, path)
+    role = one_of(message.get("role"), ("system", "developer", "user", "assistant"), f"{path}.role")
+    turn = Turn("system" if role == "developer" else role)
+    if isinstance(content := message.get("content"), str):
+        return turn.with_text(content)
+    kinds: tuple[str, ...] = ("text",)
+    if role == "user":
+        kinds += ("input_audio", "audio_url") if protocol is Protocol.VLLM else ("input_audio",)
+    for index, entry in enumerate(expect(content, list, f"{path}.content")):
+        place = f"{path}.content[{index}]"
+        kind = one_of(expect(entry, dict, place).get("type"), kinds, f"{place}.type")
+        place += f".{kind}"
+        if kind == "text":
+            turn = turn.with_text(expect(entry.get(kind), str, place))
+        else:
+            encoded = _encoded_wav(kind, expect(entry.get(kind), dict, place), place)
+            turn = turn.with_audio(*read_wav(decode_base64(encoded, place), place))
+    return turn
+
+
+def _encoded_wav(kind: str, part: Json, path: str) -> object:
+    if kind == "input_audio":
+        one_of(part.get("format"), ("wav",), f"{path}.format")
+        return part.get("data")
+    header, _, encoded = expect(part.get("url"), str, f"{path}.url").partition(",")
+    if not (header.startswith("data:audio/") and header.endswith(";base64")):
+        raise invalid("The simulator fetches nothing: send audio as a data URL.", f"{path}.url")
+    return encoded

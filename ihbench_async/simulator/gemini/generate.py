@@ -1,0 +1,103 @@
+"""Gemini over HTTP: generateContent, and its OpenAI-compatible chat route."""
+
+from aiohttp import web
+
+from .. import judge
+from ..answers import Answer, Ending, Output
+from ..chat import Chat
+from ..context import Context
+from ..exchange import generate, new_id, read_json, respond
+from ..ledger import Call, Protocol
+from ..provider import Provider
+from ..refusals import Json, Refusal, expect, fields, invalid
+from . import wire
+
+MAX_REQUEST_BYTES = 100 * 10**6
+_FIELDS = {
+    "contents",
+    "systemInstruction",
+    "generationConfig",
+    "safetySettings",
+    "tools",
+    "toolConfig",
+    "cachedContent",
+    "serviceTier",
+}
+_FINISH_REASONS = {Ending.TOKEN_LIMIT: "MAX_TOKENS", Ending.FILTERED: "SAFETY"}
+
+
+class GenerateContent:
+    def __init__(self, provider: Provider, request: web.Request) -> None:
+        self._provider = provider
+        self._request = request
+
+    async def serve(self) -> web.Response:
+        try:
+            answer = self._provider.answer(*await self._read())
+        except Refusal as refusal:
+            error = wire.error(self._provider.note(refusal))
+            return respond({"error": error}, error["code"])
+        await generate(self._provider, self._request, answer)
+        if answer.ending is Ending.BROKEN:
+            return respond({"error": wire.INTERNAL_ERROR}, 500)
+        return respond(_result(answer))
+
+    async def _read(self) -> tuple[Call, Output]:
+        body = await read_json(self._provider, self._request)
+        model = self._request.match_info["model"]
+        self._provider.check_key(wire.api_key(self._request))
+        self._provider.check_model(model)
+        if self._request.content.total_bytes > MAX_REQUEST_BYTES:
+            raise invalid(f"The request's size exceeds the limit of {MAX_REQUEST_BYTES} bytes.")
+        return _parse(fields(wire.camel_cased(body), _FIELDS, ""), model)
+
+
+class GeminiChat(Chat):
+    """OpenAI's requests and replies, with Gemini's errors in a list of one."""
+
+    protocol = Protocol.GEMINI
+
+    def limit_headers(self) -> dict[str, str]:
+        return {}
+
+    def refusal(self, refusal: Refusal) -> web.Response:
+        error = wire.error(refusal)
+        return respond([{"error": error}], error["code"])
+
+    def server_error(self) -> web.Response:
+        return respond([{"error": wire.INTERNAL_ERROR}], 500)
+
+
+def _parse(body: Json, model: str) -> tuple[Call, Output]:
+    if not (contents := expect(body.get("contents"), list, "contents")):
+        raise invalid("'contents' must not be empty.")
+    turns = [wire.read_content(entry, f"contents[{n}]") for n, entry in enumerate(contents)]
+    config = body.get("generationConfig", {})
+    output = wire.read_generation(config, spoken=False)
+    schema = config.get("responseJsonSchema") or config.get("responseSchema")
+    if schema and config.get("responseMimeType") != "application/json":
+        raise invalid("A response schema needs the responseMimeType application/json.")
+    call = Call(
+        protocol=Protocol.GEMINI,
+        model=model,
+        kind=judge.task_for(schema) if schema else "agent",
+        context=Context(wire.read_instructions(body.get("systemInstruction")), tuple(turns)),
+        settings=config,
+    )
+    return call, output
+
+
+def _result(answer: Answer) -> Json:
+    result = {
+        "usageMetadata": wire.usage(answer, "candidates"),
+        "modelVersion": answer.call.model,
+        "responseId": new_id("response"),
+    }
+    if answer.ending is Ending.BLOCKED:
+        return {**result, "promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}}
+    content: Json = {"role": "model"}
+    if answer.text:
+        thinks_aloud = answer.thinking_tokens and wire.shows_thoughts(answer.call.settings)
+        content["parts"] = [*([wire.THOUGHT] if thinks_aloud else []), {"text": answer.text}]
+    reason = _FINISH_REASONS.get(answer.ending, "STOP")
+    return {**result, "candidates": [{"content": content, "finishReason": reason, "index": 0}]}

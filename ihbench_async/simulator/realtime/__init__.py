@@ -1,0 +1,1 @@
+"""OpenAI's Realtime protocol, and Azure's and Higgs's forms of it."""

@@ -1,0 +1,108 @@
+"""The settings of a Realtime session and of one response, checked as the service checks them."""
+
+import copy
+import re
+
+from ..refusals import Json, expect, fields, integer, invalid, one_of
+
+PCM = {"type": "audio/pcm", "rate": 24_000}
+BYTES_PER_S = 48_000
+VENDOR_INSTRUCTIONS = "You are the vendor's default assistant. Be brief and friendly."
+
+_SHARED_FIELDS = {
+    "audio",
+    "instructions",
+    "max_output_tokens",
+    "output_modalities",
+    "parallel_tool_calls",
+    "prompt",
+    "reasoning",
+    "tool_choice",
+    "tools",
+}
+SESSION_FIELDS = _SHARED_FIELDS | {"type", "model", "include", "tracing", "truncation"}
+RESPONSE_FIELDS = _SHARED_FIELDS | {"conversation", "input", "metadata"}
+_WITHOUT_REASONING = re.compile(r"gpt-4o|gpt-realtime(?!-2(?!\d))")
+
+
+def default_session(model: str) -> Json:
+    return {
+        "type": "realtime",
+        "object": "realtime.session",
+        "model": model,
+        "output_modalities": ["audio"],
+        "instructions": VENDOR_INSTRUCTIONS,
+        "max_output_tokens": "inf",
+        "truncation": "auto",
+        "tools": [],
+        "tool_choice": "auto",
+        "audio": {
+            "input": {
+                "format": PCM,
+                "transcription": None,
+                "noise_reduction": None,
+                "turn_detection": {"type": "server_vad", "create_response": True},
+            },
+            "output": {"format": PCM, "voice": "alloy", "speed": 1.0},
+        },
+    }
+
+
+def updated(session: Json, update: Json) -> Json:
+    """A copy of the session with the update merged in. A bad update changes nothing."""
+    check_generation(update, session["model"], "session")
+    truncation = update.get("truncation", "auto")
+    if isinstance(truncation, dict):
+        one_of(truncation.get("type"), ("retention_ratio",), "session.truncation.type")
+    else:
+        one_of(truncation, ("auto", "disabled"), "session.truncation")
+    audio = copy.deepcopy(session["audio"])
+    for side, changes in update.get("audio", {}).items():
+        audio[side].update(changes)
+    return {**session, **update, "audio": audio, "model": session["model"]}
+
+
+def check_generation(options: Json, model: str, path: str) -> None:
+    """Check the settings that a session and a response have in common."""
+    if "instructions" in options:
+        expect(options["instructions"], str, f"{path}.instructions")
+    if "output_modalities" in options:
+        one_of(options["output_modalities"], (["text"], ["audio"]), f"{path}.output_modalities")
+    if options.get("max_output_tokens", "inf") != "inf":
+        integer(options["max_output_tokens"], 1, 4096, f"{path}.max_output_tokens")
+    if "reasoning" in options:
+        _check_reasoning(options["reasoning"], model, f"{path}.reasoning")
+    if "audio" in options:
+        _check_audio(options["audio"], path)
+
+
+def check_metadata(metadata: object) -> None:
+    if metadata is None:
+        return
+    pairs = expect(metadata, dict, "response.metadata")
+    for key, value in pairs.items():
+        path = f"response.metadata.{key}"
+        if len(expect(value, str, path)) > 512 or len(key) > 64 or len(pairs) > 16:
+            raise invalid("Metadata holds 16 pairs, of at most 64 and 512 characters.", path)
+
+
+def _check_reasoning(reasoning: object, model: str, path: str) -> None:
+    if _WITHOUT_REASONING.match(model):
+        raise invalid(f"'{path}' is not supported by {model}.", path, "unsupported_parameter")
+    effort = fields(reasoning, {"effort"}, path).get("effort", "low")
+    one_of(effort, ("minimal", "low", "medium", "high", "xhigh"), f"{path}.effort")
+
+
+def _check_audio(audio: object, owner: str) -> None:
+    known = {"output": {"format", "voice", "speed"}}
+    if owner == "session":
+        known["input"] = {"format", "noise_reduction", "transcription", "turn_detection"}
+    for side, value in fields(audio, known, f"{owner}.audio").items():
+        path = f"{owner}.audio.{side}"
+        options = fields(value, known[side], path)
+        form = fields(options.get("format", PCM), PCM, f"{path}.format")
+        one_of(form.get("type"), ("audio/pcm",), f"{path}.format.type")
+        one_of(form.get("rate", 24_000), (24_000,), f"{path}.format.rate")
+        if (detection := options.get("turn_detection")) is not None:
+            kind = expect(detection, dict, f"{path}.turn_detection").get("type")
+            one_of(kind, ("server_vad", "semantic_vad"), f"{path}.turn_detection.type")

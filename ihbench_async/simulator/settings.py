@@ -1,0 +1,79 @@
+"""Everything that can be configured about the simulated provider."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+from .agents import AGENTS, Agent
+from .faults import RECOVERABLE, Fault
+
+OutOfBand = Literal["honoured", "kept", "kept-quietly"]
+
+_POSITIVE = (
+    "context_tokens",
+    "session_s",
+    "requests_per_minute",
+    "tokens_per_minute",
+    "requests_per_day",
+    "max_sockets",
+    "window_s",
+)
+_NOT_NEGATIVE = (
+    "first_token_s",
+    "reply_s",
+    "verdict_s",
+    "turn_complete_s",
+    "pong_s",
+    "max_audio_clips",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The defaults give a healthy provider that answers at once and has no quota."""
+
+    agent: str | Agent = "mixed"
+    record: bool = True  # keep every request and streamed turn
+
+    first_token_s: float = 0.0
+    reply_s: float = 0.0  # from the request to the reply's end
+    verdict_s: float = 0.0
+    turn_complete_s: float = 0.0  # Gemini Live's lag after generationComplete
+    pong_s: float = 0.0
+
+    api_key: str | None = None  # None accepts any key
+    models: Collection[str] | None = None  # None accepts any model
+    context_tokens: int = 128_000
+    session_s: float = 3600.0
+    max_audio_clips: int | None = None  # in one vLLM prompt
+
+    requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
+    requests_per_day: int | None = None
+    max_sockets: int | None = None
+    window_s: float = 60.0  # a shorter window allows a smaller burst at the same rate
+    sliding_window: bool = False
+    show_limits: bool = True
+    wait_hints: bool = True
+
+    fault_rate: float = 0.0
+    faults: Collection[Fault] = RECOVERABLE
+    seed: int = 0
+
+    out_of_band: OutOfBand = "honoured"
+    drops_history_audio: bool = False
+    forces_turn_detection: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.agent, str) and self.agent not in AGENTS:
+            raise ValueError(f"unknown agent {self.agent!r}; choose from {', '.join(AGENTS)}")
+        if self.out_of_band not in ("honoured", "kept", "kept-quietly"):
+            raise ValueError("out_of_band must be honoured, kept or kept-quietly")
+        if not 0 <= self.fault_rate <= 1:
+            raise ValueError("fault_rate must be between 0 and 1")
+        for name in _POSITIVE:
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise ValueError(f"{name} must be positive")
+        for name in _NOT_NEGATIVE:
+            if (value := getattr(self, name)) is not None and not value >= 0:
+                raise ValueError(f"{name} must not be negative")
