@@ -19,12 +19,12 @@ def _latency(help: str) -> Any:
     return _in_panel("Latency", help)
 
 
-def _quota(help: str) -> Any:
-    return _in_panel("Quotas, for each model", help)
+def _quota(help: str, *names: str) -> Any:
+    return _in_panel("Quotas, for each model", help, *names)
 
 
-def _fault(help: str) -> Any:
-    return _in_panel("Faults", help)
+def _fault(help: str, *names: str) -> Any:
+    return _in_panel("Faults", help, *names)
 
 
 def simulate(
@@ -51,9 +51,15 @@ def simulate(
     requests_per_day: Annotated[int | None, _quota("Requests until a restart.")] = None,
     max_sockets: Annotated[int | None, _quota("Sockets open at once.")] = None,
     window_s: Annotated[float, _quota("Seconds of quota that one burst may use.")] = 60.0,
-    sliding_window: Annotated[bool, _quota("Count over a window, not a token bucket.")] = False,
-    show_limits: Annotated[bool, _quota("Send rate-limit headers and events.")] = True,
-    wait_hints: Annotated[bool, _quota("Say in a refusal how long to wait.")] = True,
+    sliding_window: Annotated[
+        bool, _quota("Count over a window, not a token bucket.", "--sliding-window")
+    ] = False,
+    hide_limits: Annotated[
+        bool, _quota("Send no rate-limit headers or events.", "--hide-limits")
+    ] = False,
+    hide_wait_hints: Annotated[
+        bool, _quota("Never say how long to wait.", "--hide-wait-hints")
+    ] = False,
     fault_rate: Annotated[float, _fault("Share of requests that meet a fault.")] = 0.0,
     faults: Annotated[
         str | None,
@@ -66,11 +72,13 @@ def simulate(
     out_of_band: Annotated[
         str, _fault("Realtime's out-of-band replies: honoured, kept or kept-quietly.")
     ] = "honoured",
-    drops_history_audio: Annotated[bool, _fault("Silently lose earlier turns' audio.")] = False,
+    drops_history_audio: Annotated[
+        bool, _fault("Silently lose earlier turns' audio.", "--drops-history-audio")
+    ] = False,
     exit_with_stdin: Annotated[bool, typer.Option("--exit-with-stdin", hidden=True)] = False,
 ) -> None:
     """Serve a simulated provider and judge on 127.0.0.1. Its scores say nothing of any model."""
-    flags = dict(locals())  # all but two are fields of Settings, under the same names
+    flags = dict(locals())  # most are fields of Settings, under the same names
     del flags["port"], flags["exit_with_stdin"]
     try:
         settings = _settings(flags)
@@ -97,6 +105,8 @@ def _settings(flags: dict[str, Any]) -> "Settings":
         if unknown := [name for name in _split(names) if name not in list(Fault)]:
             raise ValueError(f"unknown fault {unknown[0]!r}; choose from {', '.join(Fault)}")
         flags["faults"] = [Fault(name) for name in _split(names)]
+    flags["show_limits"] = not flags.pop("hide_limits")
+    flags["wait_hints"] = not flags.pop("hide_wait_hints")
     return Settings(record=False, **flags)
 
 

@@ -71,7 +71,7 @@ def _merit(reply: str, criterion: str, cut_off: str) -> float:
     wanted = {word for word in _words(criterion) if len(word) > 3}
     overlap = len(wanted.intersection(_words(reply))) / max(1, len(wanted))
     fresh = not _repeats(reply, cut_off)
-    return 1.5 * fresh + 0.5 * ("?" in reply) + overlap + 3 * _lot(criterion, reply)
+    return 2.5 * fresh + 0.5 * ("?" in reply) + overlap + 3 * _lot(criterion, reply)
 
 
 def _assess(prompt: str, cut_off: str) -> Json:

@@ -29,7 +29,7 @@ class Call:
     model: str
     kind: str = "agent"  # agent, tf or rq
     context: Context
-    settings: Json  # the request's generation settings, as sent
+    settings: Json  # generation settings, under the protocol's own names
     socket: int | None = None  # sockets are numbered from 1
     out_of_band: bool = False
     at: float = field(default_factory=time.monotonic)

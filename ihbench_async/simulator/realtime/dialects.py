@@ -53,13 +53,16 @@ class HiggsSession(RealtimeSession):
 
     protocol = Protocol.HIGGS
     max_append_chars = 2**20
-    item_events = ("conversation.item.added",)
     response_fields: ClassVar[set[str]] = {"output_modalities", "instructions", "max_output_tokens"}
     part_types: ClassVar[PartTypes] = {"user": ("input_text",), "assistant": ("text",)}
 
     def __init__(self, provider: Provider, request: web.Request) -> None:
         super().__init__(provider, request)
         self.model = ""
+
+    async def emit(self, kind: str, /, **body: object) -> None:
+        if kind != "conversation.item.done":
+            await super().emit(kind, **body)
 
     def check_access(self) -> None:
         self.provider.check_key(bearer(self.request))

@@ -62,6 +62,12 @@ def updated(session: Json, update: Json) -> Json:
     return {**session, **update, "audio": audio, "model": session["model"]}
 
 
+def for_response(session: Json, asked: Json) -> Json:
+    """The settings in effect for one response, without the session's own identity."""
+    identity = ("id", "object", "type", "model", "expires_at")
+    return {key: value for key, value in session.items() if key not in identity} | asked
+
+
 def check_generation(options: Json, model: str, path: str) -> None:
     """Check the settings that a session and a response have in common."""
     if "instructions" in options:

@@ -30,7 +30,6 @@ _FAILS_THE_RESPONSE = (Cause.THROTTLED, Cause.DAILY_CAP, Cause.UNAVAILABLE)
 class RealtimeSession(Session):
     protocol = Protocol.REALTIME
     max_append_chars = 15 * 2**20
-    item_events: ClassVar[tuple[str, ...]] = ("conversation.item.added", "conversation.item.done")
     response_fields: ClassVar[set[str]] = options.RESPONSE_FIELDS
     part_types: ClassVar[PartTypes] = {
         "user": ("input_text", "input_audio", "input_image"),
@@ -143,7 +142,7 @@ class RealtimeSession(Session):
         await self._announce(item, self._conversation.insert(item, event.get("previous_item_id")))
 
     async def _announce(self, item: Item, previous: str | None) -> None:
-        for kind in self.item_events:
+        for kind in ("conversation.item.added", "conversation.item.done"):
             await self.emit(kind, previous_item_id=previous, item=item.shown())
 
     async def _delete_item(self, event: Json) -> None:
@@ -212,12 +211,12 @@ class RealtimeSession(Session):
     async def _create_response(self, event: Json) -> None:
         asked = fields(event.get("response", {}), self.response_fields, "response")
         call = self._call(asked)
-        chosen, cap = self.options | asked, call.settings["max_output_tokens"]
+        cap = call.settings["max_output_tokens"]
         mode = self.provider.settings.out_of_band if call.out_of_band else "kept"
         history = None if mode == "honoured" else self._conversation
-        response = Response(self.emit, chosen, history, announced=mode == "kept")
+        response = Response(self.emit, call.settings, history, announced=mode == "kept")
         output = Output(
-            spoken=chosen["output_modalities"] == ["audio"],
+            spoken=call.settings["output_modalities"] == ["audio"],
             max_tokens=None if cap == "inf" else cap,
         )
         self.note_request()
@@ -251,7 +250,7 @@ class RealtimeSession(Session):
         if target == "auto" and (active := self._in_band_response()):
             message = f"The conversation already has an active response: {active}."
             raise invalid(message, code="conversation_already_has_active_response")
-        settings = self.options | asked
+        settings = options.for_response(self.options, asked)
         turns = self._conversation.turns(settings.pop("input", None), self.part_types)
         context = Context(settings.pop("instructions"), turns)
         if settings["truncation"] != "disabled":
