@@ -1,0 +1,13 @@
+backend: gemini
+model: gemini-3-flash-preview
+api_key: ${GEMINI_API_KEY}
+temperature: 1.0
+max_new_tokens: 4096
+max_workers: 8
+thinking_budget: 8192
+prices: # dollars per million tokens
+  input: 0.5
+  output: 3
+  audio_input: 1
+  cached_input: 0.05
+  cached_audio_input: 0.1

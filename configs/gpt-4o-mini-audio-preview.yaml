@@ -1,0 +1,9 @@
+backend: openai
+model: gpt-4o-mini-audio-preview
+api_key: ${OPENAI_API_KEY}
+temperature: 1.0
+max_new_tokens: 4096
+max_workers: 16
+prices: # dollars per million tokens
+  input: 0.15
+  output: 0.6

@@ -1,0 +1,1 @@
+"""Model and judge settings, and how they are read."""

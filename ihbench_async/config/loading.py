@@ -1,0 +1,135 @@
+"""Configs from YAML, the environment and flags. A flag beats the YAML, which beats the default."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import dotenv
+import yaml
+from pydantic import SecretStr
+
+from ihbench_async.config.settings import EndpointConfig, JudgeConfig, ModelConfig
+from ihbench_async.errors import DataError, UsageError, did_you_mean
+from ihbench_async.files.reading import Record, read_text, with_plain_keys
+from ihbench_async.files.schema import parse
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+C = TypeVar("C", bound=EndpointConfig)
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}|\$([A-Za-z_]\w*)")
+_KEY_VARIABLE = re.compile(r"\$\{(\w+)\}|\$([A-Z_][A-Z0-9_]*)")
+
+
+def load_model_config(source: ConfigSource | None, **flags: Any) -> ModelConfig:
+    return _load(ModelConfig, source, flags)
+
+
+def load_judge_config(source: ConfigSource | None, **flags: Any) -> JudgeConfig:
+    return _load(JudgeConfig, source, flags)
+
+
+def shipped_configs() -> dict[str, Path]:
+    in_wheel = Path(__file__).with_name("shipped")
+    folder = in_wheel if in_wheel.is_dir() else Path(__file__).parents[2] / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def environment() -> dict[str, str]:
+    """The process's variables, over those of the nearest `.env` in or above this folder."""
+    found = dotenv.find_dotenv(usecwd=True)
+    stored = dotenv.dotenv_values(stream=io.StringIO(read_text(Path(found)))) if found else {}
+    return {name: value for name, value in [*stored.items(), *os.environ.items()] if value}
+
+
+def key_variable(api_key: str) -> str | None:
+    """`X`, if the key is given as `${X}` or `$X`."""
+    named = _KEY_VARIABLE.fullmatch(api_key)
+    return named[1] or named[2] if named else None
+
+
+def with_key(config: C, default_variable: str | None) -> C:
+    """Put the real key in place. Kept apart from loading, which must work with no key."""
+    variables = environment()
+    if config.key:
+        variable = key_variable(config.key)
+    else:
+        # A server of the user's own often needs no key.
+        needs_key = not config.base_url or default_variable in variables
+        variable = default_variable if needs_key else None
+    if variable and variable not in variables:
+        raise UsageError(f"{config.name}: {variable} is not set; export it or put it in .env")
+    if variable:
+        config = config.model_copy(update={"api_key": SecretStr(variables[variable])})
+    if not (config.key.isascii() and config.key.isprintable()):
+        raise UsageError(f"{config.name}: the API key holds a line break or a non-ASCII character")
+    return config
+
+
+def read_config(source: str | os.PathLike[str]) -> Record:
+    path = _locate(source)
+    try:
+        fields = yaml.safe_load(read_text(path))
+    except yaml.YAMLError as error:
+        # Not str(error): it quotes the line, which may hold a key.
+        mark = getattr(error, "problem_mark", None)
+        where = f"{path}:{mark.line + 1}" if mark else path
+        problem = getattr(error, "problem", None) or "it holds a control character"
+        raise DataError([f"{where}: not valid YAML: {problem}"]) from None
+    if not isinstance(fields, dict):
+        raise DataError([f"{path}: expected lines of `key: value`"])
+    return Record(with_plain_keys(fields) | {"name": path.stem}, str(path))
+
+
+def _locate(source: str | os.PathLike[str]) -> Path:
+    path, shipped = Path(source), shipped_configs()
+    if path.is_file():
+        return path
+    name = path.name.removesuffix(".yaml")
+    if path.parent not in (Path(), Path("configs")):
+        raise UsageError(f"{path}: no such config file")
+    if name not in shipped:
+        raise UsageError(f"{path}: no such file or shipped config; {did_you_mean(name, shipped)}")
+    return shipped[name]
+
+
+def _load(schema: type[C], source: ConfigSource | None, flags: Mapping[str, Any]) -> C:
+    if source is None or isinstance(source, Mapping):
+        record = Record(with_plain_keys(source or {}), "settings")
+    else:
+        record = read_config(source)
+    given = {key: value for key, value in flags.items() if value is not None}
+    faults: list[str] = []
+    fields = {
+        key: value if key == "api_key" else _expand(value, f"{record.where}: {key}", faults)
+        for key, value in record.fields.items()
+        if value is not None and key not in given
+    }
+    if given.get("model") not in (None, record.fields.get("model")):
+        fields.pop("prices", None)  # they were another model's
+    fields |= given
+    fields.setdefault("name", re.sub(r"[^\w.-]+", "-", str(fields.get("model", "judge"))))
+    config = None if faults else parse(schema, Record(fields, record.where), faults)
+    if config is None:
+        raise DataError(faults)
+    return config
+
+
+def _expand(value: Any, where: str, faults: list[str]) -> Any:
+    if isinstance(value, list):
+        return [_expand(item, where, faults) for item in value]
+    if not isinstance(value, str) or "$" not in value:
+        return value
+    variables = environment()
+
+    def substitute(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        if name not in variables:
+            faults.append(f"{where}: {name} is not set; export it or put it in .env")
+        return variables.get(name, "")
+
+    return _VARIABLE.sub(substitute, value)

@@ -1,0 +1,134 @@
+"""The keys of a model's and a judge's config."""
+
+from __future__ import annotations
+
+import ipaddress
+from typing import Annotated, Any, ClassVar, Literal
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+)
+
+from ihbench_async.config.prices import Prices
+from ihbench_async.files.schema import AnySpelling, Schema
+
+Pace = Literal["none", "turn", "conversation"]
+SessionMode = Literal["sample", "conversation"]
+Protocol = Literal["default", "paper"]
+
+
+def _checked_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https", "ws", "wss") or not parts.hostname or parts.port == 0:
+        raise ValueError("expected a URL such as http://localhost:8000/v1")
+    if parts.username is not None or parts.query:
+        # It would end up in manifests and messages.
+        raise ValueError("must not hold credentials or a query; put the key in api_key")
+    return url.rstrip("/")
+
+
+def _as_list(value: Any) -> Any:
+    return [url.strip() for url in value.split(",")] if isinstance(value, str) else value
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class EndpointConfig(Schema):
+    """What a model and a judge have in common: where calls go, and their limits."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    # Settings that can't move a score, so may change between resumes. All others may not.
+    operational: ClassVar[frozenset[str]] = frozenset(
+        {"name", "api_key", "auth", "requests_per_minute", "tokens_per_minute"}
+        | {"timeout_s", "max_attempts", "prices"}
+    )
+
+    name: str
+    model: str = Field(min_length=1)
+    api_key: SecretStr | None = None
+    auth: Annotated[Literal["bearer", "api_key"], AnySpelling] | None = None
+    base_url: Annotated[
+        tuple[Annotated[str, AfterValidator(_checked_url)], ...], BeforeValidator(_as_list)
+    ] = ()
+    endpoint_name: str | None = None
+    reasoning_effort: Annotated[str, AnySpelling] | None = None
+    requests_per_minute: PositiveFloat | None = None
+    tokens_per_minute: PositiveFloat | None = None
+    timeout_s: PositiveFloat = 180
+    max_attempts: PositiveInt = 6
+    prices: Prices | None = None
+
+    @property
+    def key(self) -> str:
+        return self.api_key.get_secret_value().strip() if self.api_key else ""
+
+    def recorded(self) -> dict[str, Any]:
+        """The settings as a manifest holds them: no secrets, and nothing that is unset."""
+        hidden = {"api_key", "base_url"} if self.endpoint_name else {"api_key"}
+        settings = self.model_dump(mode="json", exclude=hidden, exclude_none=True)
+        return {key: value for key, value in settings.items() if value not in ([], {})}
+
+
+class ModelConfig(EndpointConfig):
+    """The model under test. docs/configuration.md describes each key."""
+
+    operational: ClassVar[frozenset[str]] = EndpointConfig.operational | {
+        "max_workers",
+        "save_audio",
+        "device_map",
+        "gpus_per_replica",
+        "dependencies",
+    }
+
+    backend: str
+    served_model_name: str | None = None
+    temperature: NonNegativeFloat = 1.0
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    max_new_tokens: PositiveInt = 4096
+    thinking_budget: int | None = Field(default=None, ge=-1)
+    include_thoughts: bool | None = None
+    max_workers: PositiveInt = 8
+    pace: Annotated[Pace, AnySpelling] | None = None
+    session: Annotated[SessionMode, AnySpelling] | None = None
+    chunk_ms: int = Field(default=20, ge=5, le=5000)
+    text_only: bool = False
+    history_modality: Annotated[Literal["audio", "text"], AnySpelling] = "audio"
+    reply_modality: Annotated[Literal["text", "audio"], AnySpelling] | None = None
+    voice: str | None = None
+    save_audio: bool = False
+    client_kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
+    torch_dtype: str | None = None
+    device_map: str | None = None
+    gpus_per_replica: PositiveInt | None = None
+    dependencies: JsonValue = None
+
+    @property
+    def served_model(self) -> str:
+        return self.served_model_name or self.model
+
+
+class JudgeConfig(EndpointConfig):
+    """The model that scores replies, on any OpenAI-compatible endpoint."""
+
+    operational: ClassVar[frozenset[str]] = EndpointConfig.operational | {"max_concurrent"}
+
+    model: str = Field(default="gpt-5.4-mini", min_length=1)
+    temperature: NonNegativeFloat | None = None
+    max_concurrent: PositiveInt = 40
+    timeout_s: PositiveFloat = 300

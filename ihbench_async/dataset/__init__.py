@@ -1,0 +1,1 @@
+"""Conversations, samples and baseline replies, from the hub, parquet or JSONL."""

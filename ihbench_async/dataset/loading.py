@@ -1,0 +1,111 @@
+"""Finds a dataset's files and reads them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+from ihbench_async.dataset import hub
+from ihbench_async.dataset.model import ClipId, Dataset
+from ihbench_async.dataset.records import parse_baselines, parse_conversations
+from ihbench_async.errors import DataError, UsageError
+from ihbench_async.files.reading import Record, read_records
+
+StrPath = str | os.PathLike[str]
+
+_SAMPLE = Path(__file__).with_name("sample")
+_AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3")
+
+
+def load_dataset(
+    source: StrPath | None = None,
+    *,
+    audio_dir: StrPath | None = None,
+    baseline_responses: StrPath | None = None,
+    audio_cache: StrPath = ".ihbench_audio_cache",
+    hf_repo: str = hub.BENCHMARK_REPO,
+    hf_revision: str | None = None,
+) -> Dataset:
+    """Read a dataset's text. No audio is read.
+
+    `source` is a folder with the two parquet files, a JSONL file or its folder, `"sample"` for
+    the bundled sample, or None for the hub. Raises `UsageError`, naming every fault.
+    """
+    baseline = Path(baseline_responses) if baseline_responses else None
+    if source is None:
+        revision = hf_revision or hub.default_revision(hf_repo)
+        name = f"{hf_repo}@{revision}"
+        path = hub.download(hf_repo, revision, "conversations.parquet")
+        baseline = baseline or hub.download(hf_repo, revision, "baseline.parquet")
+    else:
+        name = os.fspath(source)
+        path = _conversations_file(_SAMPLE if name == "sample" else Path(source))
+
+    faults: list[str] = []
+    conversations = parse_conversations(_conversation_records(path, faults), faults)
+    if not faults and not any(each.samples for each in conversations):
+        faults.append(f"{path}: holds no samples (interrupting user turns with a rubric)")
+    beside = path.with_name("baseline.parquet" if _is_parquet(path) else "baseline.jsonl")
+    # Inference needs no baseline, so its absence is a fault only once judging is planned.
+    has_baseline = baseline is not None or beside.exists()
+    baseline = baseline or beside
+    baselines = parse_baselines(_records(baseline, faults), faults) if has_baseline else {}
+    if faults:
+        raise DataError(faults)
+
+    if audio_dir is None and _is_parquet(path):
+        from ihbench_async.dataset.audio_cache import cached_clips
+
+        locate_clips = partial(cached_clips, path, Path(audio_cache))
+    else:
+        locate_clips = partial(_clips_in_folder, Path(audio_dir or path.with_name("audio")))
+    return Dataset(
+        source=name,
+        conversations=conversations,
+        _baselines=baselines,
+        _baseline_source=str(baseline),
+        _locate_clips=locate_clips,
+    )
+
+
+def _conversations_file(path: Path) -> Path:
+    if path.is_file():
+        return path
+    for name in ("conversations.parquet", "conversations.jsonl"):
+        if (path / name).is_file():
+            return path / name
+    if path.is_dir():
+        raise UsageError(f"{path}: holds neither conversations.parquet nor conversations.jsonl")
+    raise UsageError(f"{path}: no such dataset file or folder")
+
+
+def _is_parquet(path: Path) -> bool:
+    return path.suffix.lower() == ".parquet"
+
+
+def _records(path: Path, faults: list[str]) -> Iterable[Record]:
+    if not _is_parquet(path):
+        return read_records(path, faults)
+    from ihbench_async.dataset.parquet import read_rows
+
+    return read_rows(path)
+
+
+def _conversation_records(path: Path, faults: list[str]) -> Iterable[Record]:
+    if not _is_parquet(path):
+        return read_records(path, faults)
+    from ihbench_async.dataset.parquet import read_conversations
+
+    return read_conversations(path)
+
+
+def _clips_in_folder(folder: Path, wanted: list[ClipId]) -> dict[ClipId, Path]:
+    if not folder.is_dir():
+        raise UsageError(f"{folder}: no such audio folder; give --audio-dir, or use --text-only")
+    paths = {}
+    for conversation_id, index in wanted:
+        options = [folder / conversation_id / f"{index}{suffix}" for suffix in _AUDIO_SUFFIXES]
+        paths[conversation_id, index] = next(filter(Path.is_file, options), options[0])
+    return paths

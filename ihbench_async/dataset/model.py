@@ -1,0 +1,133 @@
+"""The dataset as the rest of the package sees it, whatever it was read from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, get_args
+
+from ihbench_async.errors import DataError
+from ihbench_async.files.digest import json_digest
+
+Role = Literal["assistant", "user"]
+InterruptionType = Literal[
+    "normal", "impatient", "correction", "topic_switch", "filler", "pushback"
+]
+INTERRUPTION_TYPES: tuple[str, ...] = get_args(InterruptionType)
+
+ClipId = tuple[str, int]  # conversation id, message index
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message:
+    role: Role
+    text: str  # what was heard
+    uncut_text: str | None = None  # never shown to a model or a judge
+    interruption_type: InterruptionType | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """An interruption with a rubric: one reply to ask for, per epoch."""
+
+    conversation_id: str
+    message_index: int
+    interruption_type: InterruptionType
+    depth: int  # earlier user turns
+    tf_criterion: str
+    rq_criteria: tuple[str, ...]
+
+    @property
+    def id(self) -> str:
+        return f"{self.conversation_id}_{self.message_index}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversation:
+    """A call, up to its last sample."""
+
+    id: str
+    domain: str
+    goal: str
+    system_message: str = field(repr=False)
+    messages: tuple[Message, ...] = field(repr=False)
+    samples: tuple[Sample, ...] = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """Made by `load_dataset`. Audio stays on disk until a run asks for it."""
+
+    source: str
+    conversations: tuple[Conversation, ...] = field(repr=False)
+    _baselines: Mapping[str, str] = field(repr=False)
+    _baseline_source: str = field(repr=False)
+    _locate_clips: Callable[[list[ClipId]], dict[ClipId, Path]] = field(repr=False)
+
+    @cached_property
+    def samples(self) -> tuple[Sample, ...]:
+        return tuple(sample for each in self.conversations for sample in each.samples)
+
+    @cached_property
+    def _by_id(self) -> dict[str, Conversation]:
+        return {each.id: each for each in self.conversations}
+
+    def conversation_of(self, sample: Sample) -> Conversation:
+        return self._by_id[sample.conversation_id]
+
+    def baseline(self, sample: Sample, epoch: int = 0) -> str | None:
+        """The reply that task fulfillment is judged against."""
+        return self._baselines.get(f"{sample.id}_epoch{epoch}", self._baselines.get(sample.id))
+
+
+def clip_paths(dataset: Dataset) -> dict[ClipId, Path]:
+    """Where each user turn's audio lies. The first call on parquet fills the audio cache."""
+    return dataset._locate_clips(
+        [
+            (conversation.id, index)
+            for conversation in dataset.conversations
+            for index, message in enumerate(conversation.messages)
+            if message.role == "user"
+        ]
+    )
+
+
+def check_baselines(dataset: Dataset, tasks: Iterable[tuple[Sample, int]]) -> None:
+    source = dataset._baseline_source
+    if not dataset._baselines:
+        raise DataError([f"{source}: no baseline replies; give them with --baseline-responses"])
+    lacking = {
+        sample.id: None for sample, epoch in tasks if dataset.baseline(sample, epoch) is None
+    }
+    if lacking:
+        raise DataError([f"{source}: no baseline reply for {sample_id}" for sample_id in lacking])
+
+
+# Resuming compares these three with stored manifests: what they hash must never change.
+
+
+def conversations_digest(dataset: Dataset) -> str:
+    """Covers all the text that a model is given, and where it is asked to reply."""
+    return json_digest(
+        {
+            each.id: [
+                each.system_message,
+                [
+                    [message.role, message.text, message.interruption_type]
+                    for message in each.messages
+                ],
+                [sample.message_index for sample in each.samples],
+            ]
+            for each in dataset.conversations
+        }
+    )
+
+
+def rubrics_digest(dataset: Dataset) -> str:
+    return json_digest({each.id: [each.tf_criterion, each.rq_criteria] for each in dataset.samples})
+
+
+def baselines_digest(dataset: Dataset) -> str:
+    return json_digest(dict(dataset._baselines))

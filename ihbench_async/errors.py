@@ -1,0 +1,98 @@
+"""Every error that the package raises on purpose.
+
+IHBenchError
+    UsageError            bad usage, config or data, found before any paid call
+        DataError         every fault in a file, at once
+        MissingExtra      a backend's packages are not installed
+    StorageError          a result could not be written
+    ProviderError         a call failed; the subclass says what to do next
+        Throttled         wait, then try again
+        Transient         try again
+            Unreachable   no connection could be made
+        Rejected          the provider can't take this sample
+        Fatal             nothing more will work on this model
+            KeyRefused    nothing more will work on this key
+"""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+from ihbench_async.usage import Usage
+
+
+class IHBenchError(Exception):
+    """The base of the package's errors. The message is meant for the user."""
+
+
+class UsageError(IHBenchError):
+    """Bad usage, config or data."""
+
+
+class DataError(UsageError):
+    """One or more faults in input files."""
+
+    def __init__(self, faults: Sequence[str]) -> None:
+        self.faults = tuple(faults)
+        heading = [f"{len(faults)} faults:"] if len(faults) > 1 else []
+        super().__init__("\n  ".join([*heading, *faults]))
+
+
+class MissingExtra(UsageError):
+    """A backend needs packages that are not installed."""
+
+    def __init__(self, extra: str) -> None:
+        self.extra = extra
+        super().__init__(
+            f"this backend needs the `{extra}` extra; in a clone, run: pip install '.[{extra}]'"
+        )
+
+
+class StorageError(IHBenchError):
+    """An output file could not be written."""
+
+
+class ProviderError(IHBenchError):
+    """A failed call, translated at the backend's edge. It is never scored."""
+
+    def __init__(self, message: str, *, usage: Usage | None = None) -> None:
+        super().__init__(message)
+        self.usage = usage  # what the failed call was billed, if the provider said
+
+
+class Throttled(ProviderError):
+    """Refused for now. `wait_s` is the provider's hint, if it gave one."""
+
+    def __init__(
+        self, message: str, *, wait_s: float | None = None, usage: Usage | None = None
+    ) -> None:
+        super().__init__(message, usage=usage)
+        self.wait_s = wait_s
+
+
+class Transient(ProviderError):
+    """An outage, a dropped socket, a timeout or an unusable answer."""
+
+
+class Unreachable(Transient):
+    """No connection could be made."""
+
+
+class Rejected(ProviderError):
+    """The provider can't take this sample; asking again would not help."""
+
+
+class Fatal(ProviderError):
+    """An unknown model, a daily cap or refused settings: stops this model."""
+
+
+class KeyRefused(Fatal):
+    """A bad key or spent credit: stops everything on this key."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest choice, or all of them."""
+    known = sorted(choices)
+    nearest = difflib.get_close_matches(word, known, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"
