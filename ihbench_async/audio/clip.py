@@ -1,0 +1,39 @@
+"""Audio in the form that a backend asked for."""
+
+from __future__ import annotations
+
+import base64
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+BYTES_PER_SAMPLE = 2
+
+
+@dataclass(frozen=True)
+class AudioFormat:
+    """`pcm16` is bare little-endian samples; `wav` is the same in a file. Both are mono.
+
+    With no `rate`, a clip keeps its own.
+    """
+
+    encoding: Literal["pcm16", "wav"]
+    rate: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audio:
+    data: bytes = field(repr=False)
+    encoding: Literal["pcm16", "wav"]
+    rate: int
+    seconds: float
+
+    @cached_property
+    def base64(self) -> bytes:
+        """Encoded once, however many requests carry the clip."""
+        return base64.b64encode(self.data)
+
+
+def pcm_audio(data: bytes, rate: int) -> Audio:
+    seconds = len(data) / BYTES_PER_SAMPLE / rate
+    return Audio(data=data, encoding="pcm16", rate=rate, seconds=seconds)
