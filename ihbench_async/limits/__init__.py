@@ -1,0 +1,1 @@
+"""When a call may go out, and what happens when it fails."""

@@ -1,0 +1,201 @@
+"""The one way out to a provider: slots, quota, budget, retries and stopping, for one config."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+from urllib.parse import urlsplit
+
+import anyio
+
+from ihbench_async.config.settings import EndpointConfig
+from ihbench_async.errors import (
+    Fatal,
+    IHBenchError,
+    KeyRefused,
+    ProviderError,
+    Rejected,
+    Throttled,
+    Unreachable,
+)
+from ihbench_async.limits.budget import Budget
+from ihbench_async.limits.halt import Halt, Halted
+from ihbench_async.limits.quota import RateLimits, shared_quota
+from ihbench_async.limits.retry import with_retries
+from ihbench_async.limits.window import Window
+from ihbench_async.usage import Usage
+
+_LONGEST_HINT_S = 15 * 60
+_DEAD_AFTER = 3  # pieces of work in a row that never got through, in all their attempts
+
+
+class Billed(Protocol):
+    @property
+    def usage(self) -> Usage | None: ...
+
+    @property
+    def limits(self) -> RateLimits | None: ...
+
+
+T = TypeVar("T")
+B = TypeVar("B", bound=Billed)
+
+
+@dataclass(frozen=True)
+class Call(Generic[B]):
+    result: B
+    requested_at: float
+    waited_s: float  # for a slot, the quota and the budget
+    took_s: float
+
+
+class Gates:
+    """Makes the gates of one run, so that those on the same key or model stop together."""
+
+    def __init__(self, halt: Halt, max_cost: float | None = None) -> None:
+        self.halt = halt
+        self.budget = Budget(max_cost, halt)
+        self._halts: dict[Hashable, Halt] = {}
+
+    def open(self, config: EndpointConfig, *, url: str, model: str, slots: int) -> Gate:
+        address = urlsplit(url)
+        key_scope = (address.hostname, config.key or address.port)
+        model_scope = (address.netloc, config.key, model)
+        key_halt = self._halt_for(key_scope, self.halt)
+        model_halt = self._halt_for(model_scope, key_halt)
+        return Gate(config, slots, model_scope, self.budget, key_halt, model_halt)
+
+    def _halt_for(self, scope: Hashable, parent: Halt) -> Halt:
+        if scope not in self._halts:
+            self._halts[scope] = parent.child()
+        return self._halts[scope]
+
+
+class Gate:
+    def __init__(
+        self,
+        config: EndpointConfig,
+        slots: int,
+        scope: Hashable,
+        budget: Budget,
+        key_halt: Halt,
+        halt: Halt,
+    ) -> None:
+        self.halt = halt
+        self.quota = shared_quota(scope)
+        self.quota.state(RateLimits(config.requests_per_minute, config.tokens_per_minute))
+        self._config = config
+        self._slots = anyio.Semaphore(slots, fast_acquire=True)
+        self._budget = budget
+        self._key_halt = key_halt
+        self._estimate_scale = 1.0
+        self._never_through = 0
+
+    async def retrying(
+        self, attempt: Callable[[], Awaitable[T]], on_retry: Callable[[], None]
+    ) -> T:
+        try:
+            return await with_retries(
+                attempt,
+                max_attempts=self._config.max_attempts,
+                quota=self.quota,
+                halt=self.halt,
+                on_retry=on_retry,
+            )
+        except (Unreachable, Throttled) as error:
+            # Without this, a dead endpoint would take every sample's back-off to find out.
+            self._never_through += 1
+            if self._never_through >= _DEAD_AFTER:
+                self.halt.set(f"{self._config.name}: nothing gets through: {error}")
+            raise
+
+    async def call(self, estimate: Usage, request: Callable[[], Awaitable[B]]) -> Call[B]:
+        """One paid attempt. Once it has gone out, a halt lets it finish."""
+        asked_at = anyio.current_time()
+        tokens = estimate.total_tokens * self._estimate_scale
+        reserved, spent = (self._cost(estimate) or 0) * self._estimate_scale, 0.0
+        with ExitStack() as held:
+            with self.halt.watch():
+                await self._slots.acquire()
+                held.callback(self._slots.release)
+                await self._budget.reserve(reserved)
+                held.callback(lambda: self._budget.settle(reserved, spent))
+                ticket = await self.quota.admit_call(tokens)
+                held.callback(self.quota.calls.leave)
+            requested_at = anyio.current_time()
+            try:
+                with self._reporting(self.quota.calls, ticket):
+                    result = await request()
+            except ProviderError as error:
+                spent = self._cost(error.usage) or 0
+                if isinstance(error, Throttled):
+                    self.quota.correct_tokens(-tokens)
+                raise
+            took_s = anyio.current_time() - requested_at
+            spent = reserved if (cost := self._cost(result.usage)) is None else cost
+            self._succeeded(result, estimate, tokens, took_s)
+        return Call(result, requested_at, requested_at - asked_at, took_s)
+
+    @asynccontextmanager
+    async def socket(self) -> AsyncIterator[int]:
+        """The right to hold one connection. Yields a ticket for `unpaid`."""
+        with ExitStack() as held:
+            with self.halt.watch():
+                ticket = await self.quota.admit_socket()
+                held.callback(self.quota.sockets.leave)
+            yield ticket
+
+    @contextmanager
+    def unpaid(self, ticket: int) -> Iterator[None]:
+        """Connecting, uploading and pacing, which a halt cuts short."""
+        with self.halt.watch(), self._reporting(self.quota.sockets, ticket):
+            yield
+
+    @contextmanager
+    def _reporting(self, window: Window, ticket: int) -> Iterator[None]:
+        try:
+            yield
+        except ProviderError as error:
+            self._failed(error, window, ticket)
+            raise
+        except (IHBenchError, Halted):
+            raise
+        except Exception as error:
+            # A bug in a backend, or an answer of a shape that it didn't expect, fails one sample.
+            raise Rejected(explain(error, self._config)) from error
+
+    def _failed(self, error: ProviderError, window: Window, ticket: int) -> None:
+        error.args = (explain(error, self._config),)
+        if isinstance(error, Fatal):
+            halt = self._key_halt if isinstance(error, KeyRefused) else self.halt
+            halt.set(f"{self._config.name}: {error}")
+        elif isinstance(error, Throttled):
+            if error.wait_s is not None and error.wait_s > _LONGEST_HINT_S:
+                minutes = error.wait_s / 60
+                self.halt.set(f"{self._config.name}: told to wait {minutes:.0f} minutes: {error}")
+            else:
+                self.quota.refused(window, ticket, error.wait_s)
+
+    def _succeeded(self, result: Billed, estimate: Usage, tokens: float, took_s: float) -> None:
+        self._never_through = 0
+        self.quota.call_succeeded(took_s)
+        if result.usage and result.usage.total_tokens and estimate.total_tokens:
+            self.quota.correct_tokens(result.usage.total_tokens - tokens)
+            ratio = result.usage.total_tokens / estimate.total_tokens
+            self._estimate_scale += (ratio - self._estimate_scale) * 0.2
+        if result.limits:
+            self.quota.learn(result.limits)
+
+    def _cost(self, usage: Usage | None) -> float | None:
+        return self._config.prices.cost(usage) if usage and self._config.prices else None
+
+
+def explain(error: BaseException, config: EndpointConfig) -> str:
+    """The error in words that are safe to print and store."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    message = str(error) if isinstance(error, IHBenchError) else f"{type(error).__name__}: {error}"
+    # A placeholder such as "x" is no secret, and blanking it would garble the message.
+    return message.replace(config.key, "[key]") if len(config.key) >= 8 else message
