@@ -1,0 +1,154 @@
+"""What a backend is given, what it gives back, and the class to build one on."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar, Literal, Protocol
+
+from ihbench_async.audio.clip import Audio, AudioFormat
+from ihbench_async.audio.pacer import Pacer
+from ihbench_async.config.settings import ModelConfig, Pace, SessionMode
+from ihbench_async.dataset.model import Role
+from ihbench_async.errors import Transient
+from ihbench_async.limits.deadline import deadline
+from ihbench_async.limits.quota import RateLimits
+from ihbench_async.usage import Usage
+
+Ending = Literal["completed", "silent", "refused", "blocked", "truncated"]
+Modality = Literal["text", "audio"]
+
+SIMULATOR_HEADER = "x-ihbench-simulated"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Turn:
+    """One turn as the model may know it. A spoken turn has `audio` and no text."""
+
+    role: Role
+    text: str = ""
+    audio: Audio | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The system prompt, and the call up to and including the interruption."""
+
+    instructions: str
+    turns: tuple[Turn, ...]
+
+
+@dataclass(frozen=True)
+class ReplyMessage:
+    text: str
+    modality: Modality = "text"
+    phase: str | None = None
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The model's own doing, so it is scored. For anything else, raise a `ProviderError`."""
+
+    text: str
+    _: KW_ONLY
+    ending: Ending = "completed"
+    ending_detail: str | None = None  # the provider's own word
+    usage: Usage | None = None
+    messages: tuple[ReplyMessage, ...] = ()
+    audio: Audio | None = None
+    first_token_s: float | None = None  # from the request
+    last_token_s: float | None = None  # if the call went on after it
+    limits: RateLimits | None = None
+    simulated: bool = False
+
+
+def heard_text(messages: Sequence[ReplyMessage]) -> str:
+    """All that the caller would have heard, in order."""
+    return "\n\n".join(message.text for message in messages if message.text)
+
+
+class RepliesKept(Transient):
+    """The server keeps out-of-band replies in its history, so a session can't be shared."""
+
+
+class Session(Protocol):
+    """A call in progress. Replies are not added to it."""
+
+    @property
+    def usable(self) -> bool: ...
+
+    async def add(self, turns: Sequence[Turn]) -> None:
+        """Put history in place at once."""
+
+    async def say(self, turn: Turn, pacer: Pacer | None) -> None:
+        """Deliver a caller's turn: as it is spoken, or with no pacer, at once."""
+
+    async def reply(self) -> Reply: ...
+
+    async def aclose(self) -> None: ...
+
+
+class Backend:
+    """Subclass this and write `reply`. The engine does pacing, quotas, retries and deadlines."""
+
+    audio_format: ClassVar[AudioFormat] = AudioFormat("wav")
+    default_base_url: ClassVar[str] = ""
+    key_variable: ClassVar[str | None] = None
+    audio_tokens_per_second: ClassVar[float] = 10
+
+    _default_pace: ClassVar[Pace] = "none"
+    _default_top_p: ClassVar[float | None] = 0.9
+    _takes_several_urls: ClassVar[bool] = False
+    # In these two, the first is the default.
+    _session_modes: ClassVar[tuple[SessionMode, ...]] = ("sample", "conversation")
+    _reply_modalities: ClassVar[tuple[Modality, ...]] = ("text",)
+
+    def __init__(self, config: ModelConfig) -> None:
+        self.config = config
+
+    @property
+    def base_url(self) -> str:
+        return self.config.base_url[0] if self.config.base_url else self.default_base_url
+
+    @asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[None]:
+        """Entered before the first request and left after the last: the place for clients."""
+        yield
+
+    async def reply(self, request: Request) -> Reply:
+        raise NotImplementedError(f"{type(self).__name__} must define reply()")
+
+    @classmethod
+    def _default_reply_modality(cls, config: ModelConfig) -> Modality:
+        return cls._reply_modalities[0]
+
+    async def _connect(self, instructions: str) -> Session:
+        return _GatheredSession(self, instructions)
+
+
+class _GatheredSession:
+    """Gathers turns for a backend that takes a whole request at a time."""
+
+    usable = True
+
+    def __init__(self, backend: Backend, instructions: str) -> None:
+        self._backend = backend
+        self._instructions = instructions
+        self._turns: list[Turn] = []
+
+    async def add(self, turns: Sequence[Turn]) -> None:
+        self._turns += turns
+
+    async def say(self, turn: Turn, pacer: Pacer | None) -> None:
+        if pacer and turn.audio:
+            await pacer.wait_out(turn.audio)
+        self._turns.append(turn)
+
+    async def reply(self) -> Reply:
+        request = Request(instructions=self._instructions, turns=tuple(self._turns))
+        with deadline(self._backend.config.timeout_s, "waiting for the reply"):
+            return await self._backend.reply(request)
+
+    async def aclose(self) -> None:
+        self._turns.clear()

@@ -1,0 +1,95 @@
+"""The Chat Completions format, which OpenAI, vLLM and the judges share."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+
+from ihbench_async.audio.clip import pcm_audio
+from ihbench_async.backends.base import (
+    SIMULATOR_HEADER,
+    Ending,
+    Reply,
+    ReplyMessage,
+    Request,
+    Turn,
+)
+from ihbench_async.backends.failures import failure, http_failure, limits_in_headers
+from ihbench_async.errors import Transient
+from ihbench_async.usage import Usage
+
+_SPOKEN_REPLY_RATE = 24_000
+_ENDINGS: dict[Any, Ending] = {"length": "truncated", "content_filter": "blocked"}
+_BROKEN_OFF = ("abort", "error")  # vLLM and gateways say these under status 200
+
+
+def chat_messages(request: Request) -> list[dict[str, Any]]:
+    system = {"role": "system", "content": request.instructions}
+    return [system, *({"role": turn.role, "content": _content(turn)} for turn in request.turns)]
+
+
+def _content(turn: Turn) -> Any:
+    if turn.audio is None:
+        return turn.text
+    # A fragment is copied as it is, where a string would be scanned for characters to escape.
+    data = orjson.Fragment(b'"%b"' % turn.audio.base64)
+    return [{"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}]
+
+
+def chat_reply(status: int, body: bytes, headers: Mapping[str, str]) -> Reply:
+    """The reply in an HTTP response; or raises the failure that the response stands for."""
+    simulated = SIMULATOR_HEADER in headers
+    if status == 400 and b'"content_filter"' in body:  # Azure blocks a prompt this way
+        return Reply("", ending="blocked", ending_detail="content_filter", simulated=simulated)
+    if status != 200:
+        raise http_failure(status, body, headers)
+    try:
+        completion = orjson.loads(body)
+        if completion.get("error"):
+            raise failure(completion)
+        choice, usage = completion["choices"][0], _usage(completion.get("usage"))
+        message, finish = choice["message"], choice.get("finish_reason")
+        spoken = message.get("audio") or {}
+        text = _text(message.get("content")) or spoken.get("transcript") or ""
+        refusal, pcm = message.get("refusal"), base64.b64decode(spoken.get("data") or "")
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise Transient(f"the response is not a chat completion: {error!r}") from error
+    if finish in _BROKEN_OFF:
+        raise Transient(f"generation ended with {finish!r}", usage=usage)
+    text = text or refusal or ""
+    return Reply(
+        text,
+        ending="refused" if refusal else _ENDINGS.get(finish, "completed"),
+        ending_detail=None if finish == "stop" else finish,
+        usage=usage,
+        messages=(ReplyMessage(text, "audio" if spoken else "text"),),
+        audio=pcm_audio(pcm, _SPOKEN_REPLY_RATE) if pcm else None,
+        limits=limits_in_headers(headers),
+        simulated=simulated,
+    )
+
+
+def _text(content: Any) -> str:
+    if content is None or isinstance(content, str):
+        return content or ""
+    return "".join(part["text"] for part in content if part["type"] == "text")
+
+
+def _usage(usage: dict[str, Any] | None) -> Usage | None:
+    if not usage:
+        return None
+    taken = usage.get("prompt_tokens_details") or {}
+    given = usage.get("completion_tokens_details") or {}
+    prompt, completion = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+    return Usage(
+        input_tokens=prompt,
+        # Gemini's endpoint counts thinking, which is billed, in the total alone.
+        output_tokens=max(completion, (usage.get("total_tokens") or 0) - prompt),
+        input_audio_tokens=taken.get("audio_tokens") or 0,
+        output_audio_tokens=given.get("audio_tokens") or 0,
+        cached_tokens=taken.get("cached_tokens") or 0,
+        reasoning_tokens=given.get("reasoning_tokens") or 0,
+    )

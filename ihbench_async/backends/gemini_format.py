@@ -1,0 +1,63 @@
+"""What Gemini's two APIs have in common."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ihbench_async.config.settings import ModelConfig
+from ihbench_async.usage import Usage
+
+GEMINI_URL = "https://generativelanguage.googleapis.com"
+AUDIO_TOKENS_PER_SECOND = 32
+ROLES = {"user": "user", "assistant": "model"}
+
+# Google keeps adding reasons, so they are told apart by their words.
+SAFETY_REASON = re.compile(r"SAFETY|PROHIBITED|BLOCKLIST|RECITATION|SPII|MODEL_ARMOR")
+
+
+def split_version(base_url: str) -> tuple[str, str]:
+    """A base URL may end in the API's version, or leave it out."""
+    versioned = re.fullmatch(r"(.*)/(v\d\w*)", base_url)
+    return (versioned[1], versioned[2]) if versioned else (base_url, "v1beta")
+
+
+def generation_config(config: ModelConfig) -> dict[str, Any]:
+    budget = config.thinking_budget
+    thinking = {
+        "thinkingBudget": budget,
+        "thinkingLevel": config.reasoning_effort and config.reasoning_effort.upper(),
+        "includeThoughts": config.include_thoughts,
+    }
+    # Thinking counts against the cap. With no budget of its own, it could eat any reply.
+    unbounded_thinking = budget == -1 or (budget is None and config.reasoning_effort)
+    settings = {
+        "temperature": config.temperature,
+        "topP": config.top_p,
+        "maxOutputTokens": None if unbounded_thinking else config.max_new_tokens + (budget or 0),
+        "thinkingConfig": _without_nulls(thinking) or None,
+    }
+    return _without_nulls(settings)
+
+
+def _without_nulls(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def gemini_usage(metadata: Mapping[str, Any]) -> Usage:
+    def audio(details: str) -> int:
+        counts = metadata.get(details) or []
+        return sum(each.get("tokenCount", 0) for each in counts if each.get("modality") == "AUDIO")
+
+    thoughts = metadata.get("thoughtsTokenCount", 0)
+    said = metadata.get("candidatesTokenCount", 0) + metadata.get("responseTokenCount", 0)
+    return Usage(
+        input_tokens=metadata.get("promptTokenCount", 0),
+        output_tokens=said + thoughts,
+        input_audio_tokens=audio("promptTokensDetails"),
+        output_audio_tokens=audio("responseTokensDetails"),
+        cached_tokens=metadata.get("cachedContentTokenCount", 0),
+        cached_audio_tokens=audio("cacheTokensDetails"),
+        reasoning_tokens=thoughts,
+    )

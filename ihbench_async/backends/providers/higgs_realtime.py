@@ -1,0 +1,57 @@
+"""Boson's Higgs Realtime API, a dialect of OpenAI's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ihbench_async.audio.clip import AudioFormat
+from ihbench_async.backends.realtime.backend import RealtimeBackend
+from ihbench_async.backends.realtime.openai_protocol import OpenAIProtocol
+from ihbench_async.backends.realtime.openai_response import RATE
+from ihbench_async.backends.realtime.protocol import Event
+from ihbench_async.errors import Transient
+
+_SESSION_ENDS = ("session.idle_timeout", "session.max_duration_reached")
+
+
+class HiggsProtocol(OpenAIProtocol):
+    greets = False
+    configured_event = "session.created"
+    item_events = frozenset({"conversation.item.added"})
+    assistant_part = "text"
+    audio_in_items = False
+    largest_append = 2**20
+    lockstep = True
+
+    def _session(self, instructions: str) -> dict[str, Any]:
+        return {
+            "model": self._config.served_model,
+            "instructions": instructions,
+            "output_modalities": ["text"],
+            "max_output_tokens": self._config.max_new_tokens,
+            "audio": {"input": {"turn_detection": None}},
+        }
+
+    def receive(self, message: dict[str, Any]) -> list[Event]:
+        if message.get("type") in _SESSION_ENDS:
+            raise Transient(f"the server ended the session ({message['type']})")
+        return super().receive(message)
+
+
+class HiggsRealtime(RealtimeBackend):
+    audio_format = AudioFormat("pcm16", RATE)
+    default_base_url = "https://api.boson.ai/v1"
+    key_variable = "BOSON_API_KEY"
+    _session_modes = ("sample",)
+
+    def _url(self) -> str:
+        return f"{self.base_url}/realtime"
+
+    def _headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.config.key or 'EMPTY'}"}
+
+    def _protocol(self) -> HiggsProtocol:
+        return HiggsProtocol(self.config)
+
+
+BACKEND = HiggsRealtime

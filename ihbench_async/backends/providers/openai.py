@@ -1,0 +1,50 @@
+"""OpenAI's Chat Completions, with audio."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from ihbench_async.backends.base import Backend, Modality, Reply, Request
+from ihbench_async.backends.chat_client import open_chat_client
+from ihbench_async.backends.chat_format import chat_messages
+from ihbench_async.backends.openai_auth import OPENAI_URL
+from ihbench_async.config.settings import ModelConfig
+
+
+class OpenAIChat(Backend):
+    default_base_url = OPENAI_URL
+    key_variable = "OPENAI_API_KEY"
+    _reply_modalities = ("text", "audio")
+
+    @classmethod
+    def _default_reply_modality(cls, config: ModelConfig) -> Modality:
+        # Audio models refuse a request that has no audio either way.
+        return "audio" if config.text_only and "audio" in config.model else "text"
+
+    @asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[None]:
+        async with open_chat_client(self.config) as self._client:
+            yield
+
+    async def reply(self, request: Request) -> Reply:
+        config = self.config
+        body: dict[str, Any] = {
+            "model": config.served_model,
+            "messages": chat_messages(request),
+            "temperature": config.temperature,
+            "top_p": config.top_p,
+            "max_completion_tokens": config.max_new_tokens,
+        }
+        if config.reasoning_effort:
+            body["reasoning_effort"] = config.reasoning_effort
+        if config.reply_modality == "audio":
+            body["modalities"] = ["text", "audio"]
+            body["audio"] = {"voice": config.voice or "alloy", "format": "pcm16"}
+        elif not config.text_only:
+            body["modalities"] = ["text"]
+        return await self._client.complete(body)
+
+
+BACKEND = OpenAIChat

@@ -1,0 +1,87 @@
+"""vLLM, SGLang or any other self-hosted Chat Completions server, with one replica or several."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import anyio
+import httpx
+import orjson
+
+from ihbench_async.backends.base import Backend, Reply, Request
+from ihbench_async.backends.chat_format import chat_messages, chat_reply
+from ihbench_async.backends.openai_auth import auth_headers
+from ihbench_async.config.settings import is_loopback
+from ihbench_async.errors import Rejected, Transient, Unreachable
+
+_REST_AFTER_FAILURE_S = 30
+_TOO_MANY_CLIPS = re.compile(r"at most \d+ audio", re.IGNORECASE)
+
+
+@dataclass
+class _Replica:
+    url: str
+    in_flight: int = 0
+    used_at: float = -math.inf
+    rests_until: float = -math.inf
+
+
+class SelfHosted(Backend):
+    default_base_url = "http://localhost:8000/v1"
+    audio_tokens_per_second = 25
+    _takes_several_urls = True
+
+    @asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[None]:
+        self._replicas = [_Replica(url) for url in self.config.base_url or [self.base_url]]
+        async with httpx.AsyncClient(
+            headers={"Content-Type": "application/json"} | auth_headers(self.config, self.base_url),
+            timeout=None,
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
+            trust_env=not all(is_loopback(replica.url) for replica in self._replicas),
+        ) as self._http:
+            yield
+
+    async def reply(self, request: Request) -> Reply:
+        now = anyio.current_time()
+        # A dead replica has nothing in flight, so without a rest it would attract every request.
+        replica = min(
+            self._replicas, key=lambda r: (max(r.rests_until, now), r.in_flight, r.used_at)
+        )
+        replica.in_flight += 1
+        replica.used_at = now
+        try:
+            return await self._ask(replica.url, request)
+        except (Transient, anyio.get_cancelled_exc_class()):
+            replica.rests_until = anyio.current_time() + _REST_AFTER_FAILURE_S
+            raise
+        finally:
+            replica.in_flight -= 1
+
+    async def _ask(self, url: str, request: Request) -> Reply:
+        body = {
+            "model": self.config.served_model,
+            "messages": chat_messages(request),
+            "temperature": self.config.temperature,
+            "top_p": self.config.top_p,
+            "max_tokens": self.config.max_new_tokens,
+            **self.config.client_kwargs,
+        }
+        try:
+            response = await self._http.post(f"{url}/chat/completions", content=orjson.dumps(body))
+            return chat_reply(response.status_code, response.content, response.headers)
+        except httpx.HTTPError as error:
+            kind = Unreachable if isinstance(error, httpx.ConnectError) else Transient
+            raise kind(f"no answer from {url}: {str(error) or type(error).__name__}") from error
+        except Rejected as error:
+            if _TOO_MANY_CLIPS.search(str(error)):
+                advice = "start the server with a higher --limit-mm-per-prompt for audio"
+                raise Rejected(f"{error} ({advice})") from error
+            raise
+
+
+BACKEND = SelfHosted

@@ -1,0 +1,1 @@
+"""Realtime protocols as state machines without I/O, and the socket driver that they share."""

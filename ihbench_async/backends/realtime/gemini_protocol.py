@@ -1,0 +1,187 @@
+"""The Gemini Live protocol, without I/O. A session gives one reply."""
+
+from __future__ import annotations
+
+import base64
+import re
+from typing import Any
+
+import orjson
+
+from ihbench_async.audio.clip import BYTES_PER_SAMPLE, pcm_audio
+from ihbench_async.backends import gemini_format
+from ihbench_async.backends.base import Reply, ReplyMessage, Turn, heard_text
+from ihbench_async.backends.failures import failure
+from ihbench_async.backends.realtime.protocol import (
+    Ended,
+    Event,
+    Frames,
+    Generated,
+    Output,
+    Protocol,
+)
+from ihbench_async.config.settings import ModelConfig
+from ihbench_async.errors import Fatal, KeyRefused, ProviderError, Rejected, Transient
+from ihbench_async.usage import Usage
+
+INPUT_RATE = 16_000
+_OUTPUT_RATE = 24_000
+_MIME_TYPE = f"audio/pcm;rate={INPUT_RATE}"  # audio/wav in the history is dropped silently
+_UNPACED_CHUNK = INPUT_RATE * BYTES_PER_SAMPLE
+_LINGER_MARGIN_S = 5
+
+_ACTIVITY_START = b'{"realtimeInput":{"activityStart":{}}}'
+_ACTIVITY_END = b'{"realtimeInput":{"activityEnd":{}}}'
+_SPEECH = b'{"realtimeInput":{"audio":{"mimeType":"%b","data":"%%b"}}}' % _MIME_TYPE.encode()
+_MODELS_OWN_ENDING = (None, "TURN_COMPLETE_REASON_UNSPECIFIED", "NEED_MORE_INPUT")
+
+
+class GeminiProtocol(Protocol):
+    def __init__(self, config: ModelConfig) -> None:
+        self._config = config
+        self._awaiting_setup = False
+        self._set_up = False
+        self._history: list[dict[str, Any]] = []
+        self._tag: int | None = None
+        self._messages: list[list[str]] = [[]]
+        self._audio = bytearray()
+        self._audio_bytes = 0
+        self._usage: Usage | None = None
+        self._generated = False
+
+    @property
+    def settled(self) -> bool:
+        return not self._awaiting_setup
+
+    def configure(self, instructions: str) -> Frames:
+        self._awaiting_setup = True
+        config = self._config
+        generation = gemini_format.generation_config(config) | {"responseModalities": ["AUDIO"]}
+        if config.voice:
+            voice = {"prebuiltVoiceConfig": {"voiceName": config.voice}}
+            generation["speechConfig"] = {"voiceConfig": voice}
+        setup = {
+            "model": f"models/{config.served_model.removeprefix('models/')}",
+            "generationConfig": generation,
+            "systemInstruction": {"parts": [{"text": instructions}]},
+            "outputAudioTranscription": {},
+            # Left on, it takes forceful speech for a barge-in, and the model says nothing.
+            "realtimeInputConfig": {"automaticActivityDetection": {"disabled": True}},
+            "historyConfig": {"initialHistoryInClientContent": True},
+        }
+        return [orjson.dumps({"setup": setup})]
+
+    def add(self, turn: Turn) -> Frames:
+        part: dict[str, Any] = {"text": turn.text}
+        if turn.audio:
+            data = orjson.Fragment(b'"%b"' % turn.audio.base64)
+            part = {"inlineData": {"mimeType": _MIME_TYPE, "data": data}}
+        self._history.append({"role": gemini_format.ROLES[turn.role], "parts": [part]})
+        return []
+
+    def begin_speech(self) -> Frames:
+        history, self._history = self._history, []
+        seed = {"clientContent": {"turns": history, "turnComplete": True}}
+        return [orjson.dumps(seed), _ACTIVITY_START]
+
+    def say(self, turn: Turn) -> Frames:
+        if turn.audio is None:
+            return [*self.begin_speech(), orjson.dumps({"realtimeInput": {"text": turn.text}})]
+        pcm = turn.audio.data
+        chunks = (pcm[at : at + _UNPACED_CHUNK] for at in range(0, len(pcm), _UNPACED_CHUNK))
+        return [*self.begin_speech(), *map(self.speech, chunks)]
+
+    def speech(self, pcm: bytes) -> bytes:
+        return _SPEECH % base64.b64encode(pcm)
+
+    def end_speech(self) -> Frames:
+        return []  # ending the activity is what asks for the reply, so it waits for the quota
+
+    def request(self, tag: int) -> Frames:
+        self._tag = tag
+        return [_ACTIVITY_END]
+
+    def receive(self, message: dict[str, Any]) -> list[Event]:
+        if "setupComplete" in message:
+            self._awaiting_setup, self._set_up = False, True
+        if "error" in message:
+            raise failure(message)
+        if usage := message.get("usageMetadata"):
+            self._usage = gemini_format.gemini_usage(usage)
+        content = message.get("serverContent")
+        if not content:
+            return []
+        if self._tag is None:
+            if content.get("modelTurn"):
+                raise Transient("the model began to reply before the caller had finished")
+            return []
+        return [*self._collect(content, self._tag), *self._follow(content, self._tag)]
+
+    def _collect(self, content: dict[str, Any], tag: int) -> list[Event]:
+        parts = (content.get("modelTurn") or {}).get("parts") or []
+        sounds = [part["inlineData"]["data"] for part in parts if "inlineData" in part]
+        for sound in sounds:
+            self._audio_bytes += len(sound) * 3 // 4
+            if self._config.save_audio:
+                self._audio += base64.urlsafe_b64decode(sound)
+        if words := (content.get("outputTranscription") or {}).get("text"):
+            self._messages[-1].append(words)
+        if not (sounds or words):
+            return []
+        return [Output(tag)]
+
+    def _follow(self, content: dict[str, Any], tag: int) -> list[Event]:
+        if content.get("interrupted"):
+            raise Transient("the server cut the reply short", usage=self._usage)
+        if content.get("turnComplete"):
+            if content.get("interactionStatus") != "IN_PROGRESS":
+                return self._end(content.get("turnCompleteReason"))
+            self._generated = False  # that was a filler, and the answer is still to come
+            self._messages.append([])
+        elif content.get("generationComplete"):
+            # The rest of the transcript, and the usage, can take as long as the playback would.
+            self._generated = True
+            playback_s = self._audio_bytes / BYTES_PER_SAMPLE / _OUTPUT_RATE
+            return [Generated(tag, playback_s + _LINGER_MARGIN_S)]
+        return []
+
+    def stop_lingering(self) -> list[Event]:
+        return self._end(None) if self._generated else []
+
+    def _end(self, reason: str | None) -> list[Event]:
+        tag, self._tag = self._tag, None
+        return [] if tag is None else [Ended(tag, self._outcome(reason))]
+
+    def _outcome(self, reason: str | None) -> Reply | ProviderError:
+        blocked = bool(reason and gemini_format.SAFETY_REASON.search(reason))
+        if not blocked and reason not in _MODELS_OWN_ENDING:
+            return Transient(f"the turn ended with {reason}", usage=self._usage)
+        texts = ("".join(pieces).strip() for pieces in self._messages)
+        messages = tuple(ReplyMessage(text, "audio") for text in texts if text)
+        if self._audio_bytes and not messages and not blocked:
+            return Transient("the model spoke, but no transcript came", usage=self._usage)
+        return Reply(
+            heard_text(messages),
+            ending="blocked" if blocked else "truncated" if self._hit_the_cap() else "completed",
+            ending_detail=reason,
+            usage=self._usage,
+            messages=messages,
+            audio=pcm_audio(bytes(self._audio), _OUTPUT_RATE) if self._audio else None,
+        )
+
+    def _hit_the_cap(self) -> bool:
+        """This API gives no reason for it, so only the count shows it."""
+        cap = gemini_format.generation_config(self._config).get("maxOutputTokens")
+        return bool(cap and self._usage and self._usage.output_tokens >= cap)
+
+    def closed(self, code: int, reason: str) -> ProviderError:
+        said = f"the server closed the socket with code {code}: {reason}"
+        if re.search("api.key", reason, re.IGNORECASE):
+            return KeyRefused(f"the API key was refused ({said})")
+        if re.search("quota|resource.*exhausted|credits", reason, re.IGNORECASE):
+            return failure({"message": said, "status": "RESOURCE_EXHAUSTED"})
+        if code == 1008 and re.search("not found|not supported", reason):
+            return Fatal(f"unknown model; check `model` ({said})")
+        if code == 1007 and not self._set_up:
+            return Fatal(f"the server refused the session's settings ({said})")
+        return Rejected(said) if code == 1007 else super().closed(code, reason)

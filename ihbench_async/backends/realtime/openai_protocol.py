@@ -1,0 +1,263 @@
+"""The OpenAI Realtime protocol (GA), without I/O."""
+
+from __future__ import annotations
+
+import base64
+import time
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from ihbench_async.backends.base import RepliesKept, Reply, Turn
+from ihbench_async.backends.failures import failure
+from ihbench_async.backends.realtime.history_watch import HistoryWatch
+from ihbench_async.backends.realtime.openai_response import (
+    AUDIO_DELTA,
+    RATE,
+    TEXT_DELTAS,
+    Response,
+)
+from ihbench_async.backends.realtime.protocol import Ended, Event, Frames, Output, Protocol
+from ihbench_async.config.settings import ModelConfig
+from ihbench_async.errors import Fatal, KeyRefused, ProviderError, Rejected, Throttled, Transient
+from ihbench_async.limits.quota import RateLimits
+
+_LARGEST_NUMERIC_CAP = 4096
+_EXPIRY_MARGIN_S = 300
+_NO_OUT_OF_BAND = {
+    "conversation_already_has_active_response",
+    "response.conversation",
+    "response.metadata",
+}
+_AUDIO_ITEM = (
+    b'{"type":"conversation.item.create","item":{"type":"message","role":"user",'
+    b'"content":[{"type":"input_audio","audio":"%b"}]}}'
+)
+_APPEND = b'{"type":"input_audio_buffer.append","audio":"%b"}'
+_COMMIT = b'{"type":"input_audio_buffer.commit"}'
+
+
+class OpenAIProtocol(Protocol):
+    # What dialects change.
+    greets = True
+    configured_event = "session.updated"
+    item_events = frozenset({"conversation.item.done", "conversation.item.created"})
+    assistant_part = "output_text"
+    audio_in_items = True
+    largest_append = 14 * 2**20  # base64 characters
+
+    def __init__(self, config: ModelConfig) -> None:
+        self._config = config
+        self._out_of_band = config.session == "conversation"
+        self._awaited: str | None = "session.created" if self.greets else None
+        self._configured = False
+        self._items_awaited = 0
+        self._commits_awaited = 0
+        self._known_items: set[Any] = set()
+        self._responses: list[Response] = []
+        self._watch = HistoryWatch()
+        self._limits: RateLimits | None = None
+        self._expires_at: float | None = None
+
+    @property
+    def settled(self) -> bool:
+        return not (self._awaited or self._items_awaited or self._commits_awaited)
+
+    @property
+    def expiring(self) -> bool:
+        return self._expires_at is not None and time.time() > self._expires_at
+
+    def configure(self, instructions: str) -> Frames:
+        self._awaited = self.configured_event
+        return [orjson.dumps({"type": "session.update", "session": self._session(instructions)})]
+
+    def _session(self, instructions: str) -> dict[str, Any]:
+        config = self._config
+        session: dict[str, Any] = {
+            "type": "realtime",
+            "instructions": instructions,
+            "output_modalities": [config.reply_modality],
+            "audio": {
+                "input": {"format": {"type": "audio/pcm", "rate": RATE}, "turn_detection": None}
+            },
+            "truncation": "disabled",  # or the oldest turns would be dropped without a word
+        }
+        if config.max_new_tokens < _LARGEST_NUMERIC_CAP:
+            session["max_output_tokens"] = config.max_new_tokens
+        if config.reasoning_effort:
+            session["reasoning"] = {"effort": config.reasoning_effort}
+        if config.voice:
+            session["audio"]["output"] = {"voice": config.voice}
+        return session
+
+    def add(self, turn: Turn) -> Frames:
+        self._watch.turn_added()
+        if turn.audio is None:
+            self._items_awaited += 1
+            part = "input_text" if turn.role == "user" else self.assistant_part
+            content = [{"type": part, "text": turn.text}]
+            item = {"type": "message", "role": turn.role, "content": content}
+            return [orjson.dumps({"type": "conversation.item.create", "item": item})]
+        encoded, step = turn.audio.base64, self.largest_append
+        if self.audio_in_items and len(encoded) <= step:
+            self._items_awaited += 1
+            return [_AUDIO_ITEM % encoded]
+        appends = [_APPEND % encoded[at : at + step] for at in range(0, len(encoded), step)]
+        return appends + self.end_speech()
+
+    def speech(self, pcm: bytes) -> bytes:
+        return _APPEND % base64.b64encode(pcm)
+
+    def end_speech(self) -> Frames:
+        self._watch.turn_added()
+        self._commits_awaited += 1
+        return [_COMMIT]
+
+    def request(self, tag: int) -> Frames:
+        if self._out_of_band and self._watch.replies_kept:
+            raise _replies_kept()
+        self._watch.requested(tag)
+        self._responses.append(Response(tag, self._config.save_audio))
+        event: dict[str, Any] = {"type": "response.create", "event_id": _label(tag)}
+        if self._out_of_band:
+            event["response"] = {"conversation": "none", "metadata": {"request": _label(tag)}}
+        return [orjson.dumps(event)]
+
+    def receive(self, message: dict[str, Any]) -> list[Event]:
+        kind = message.get("type") or ""
+        if kind in TEXT_DELTAS or kind == AUDIO_DELTA:
+            return self._on_delta(message)
+        if kind == "response.done":
+            return self._on_response_done(message["response"])
+        if kind == "error":
+            return self._on_error(message.get("error") or message)
+        if kind == "response.created":
+            self._on_response_created(message["response"])
+        elif kind == "response.output_item.added":
+            self._note_reply_items([message["item"]])
+        elif kind.startswith("conversation.item.") and "item" in message:
+            self._on_item(kind, message)
+        elif kind == "input_audio_buffer.committed":
+            self._known_items.add(message.get("item_id") or object())
+            self._commits_awaited = max(0, self._commits_awaited - 1)
+            self._check_history({**message, "item": {}})
+        elif kind == "rate_limits.updated":
+            limits = {each.get("name"): each.get("limit") for each in message["rate_limits"]}
+            self._limits = RateLimits(limits.get("requests"), limits.get("tokens"))
+        elif kind == self._awaited:
+            self._on_session(kind, message.get("session") or {})
+        return []
+
+    def _on_session(self, kind: str, session: dict[str, Any]) -> None:
+        self._awaited = None
+        if expires_at := session.get("expires_at"):
+            self._expires_at = expires_at - _EXPIRY_MARGIN_S
+        if kind == self.configured_event:
+            self._configured = True
+            if ((session.get("audio") or {}).get("input") or {}).get("turn_detection"):
+                raise Fatal("the server left turn detection on, so it would cut the caller's turns")
+
+    def _on_item(self, kind: str, event: dict[str, Any]) -> None:
+        item = event["item"]
+        unknown = item.get("id") not in self._known_items
+        if unknown and item.get("role") == "assistant" and not self._items_awaited:
+            self._note_reply_items([item])
+        if kind != "conversation.item.done":
+            self._check_history(event)
+        ours = unknown and item.get("id") not in self._reply_items
+        if kind in self.item_events and ours and self._items_awaited:
+            self._items_awaited -= 1
+            self._known_items.add(item.get("id") or object())
+
+    @property
+    def _reply_items(self) -> set[Any]:
+        return self._watch.reply_items
+
+    def _note_reply_items(self, items: list[dict[str, Any]]) -> None:
+        self._reply_items.update(item["id"] for item in items if item.get("id"))
+
+    def _check_history(self, event: dict[str, Any]) -> None:
+        self._watch.item_added(event)
+        if self._out_of_band and self._watch.replies_kept and not self._responses:
+            raise _replies_kept()
+
+    def _on_response_created(self, created: dict[str, Any]) -> None:
+        label = (created.get("metadata") or {}).get("request")
+        waiting = [each for each in self._responses if not each.started]
+        response = next((each for each in waiting if label in (None, _label(each.tag))), None)
+        if response is None:
+            raise Fatal(
+                "the server replied without being asked, so its turn detection is still on; "
+                "try `pace: none`, which sends whole turns"
+            )
+        response.id, response.started = created.get("id"), True
+        self._watch.response_created(created)
+
+    def _find(self, response_id: str | None) -> Response | None:
+        if len(self._responses) == 1 and None in (response_id, self._responses[0].id):
+            return self._responses[0]
+        return next((each for each in self._responses if each.id == response_id), None)
+
+    def _on_delta(self, event: dict[str, Any]) -> list[Event]:
+        if (response := self._find(event.get("response_id"))) is None:
+            return []
+        response.add_delta(event)
+        return [Output(response.tag)]
+
+    def _on_response_done(self, done: dict[str, Any]) -> list[Event]:
+        label = (done.get("metadata") or {}).get("request")
+        response = self._labelled(label) if label else self._find(done.get("id"))
+        self._note_reply_items(done.get("output") or [])
+        if response is None:
+            return []
+        outcome = response.outcome(done)
+        if isinstance(outcome, Reply):
+            self._watch.response_done(response.tag, outcome.usage)
+            outcome = replace(outcome, limits=self._limits)
+            if self._out_of_band and self._watch.tainted(response.tag):
+                usage, outcome = outcome.usage, _replies_kept()
+                outcome.usage = usage
+        return self._end(response, outcome)
+
+    def _labelled(self, label: str | None) -> Response | None:
+        return next((each for each in self._responses if _label(each.tag) == label), None)
+
+    def _end(self, response: Response, outcome: Reply | ProviderError) -> list[Event]:
+        self._responses.remove(response)
+        return [Ended(response.tag, outcome)]
+
+    def _on_error(self, details: dict[str, Any]) -> list[Event]:
+        error = failure(details)
+        if not self._configured and isinstance(error, Rejected):
+            raise Fatal(f"the server refused the session's settings ({error})")
+        if details.get("code") == "input_audio_buffer_commit_empty":
+            error = Transient(f"the server lost the caller's turn ({error})")
+        if self._out_of_band and {details.get("code"), details.get("param")} & _NO_OUT_OF_BAND:
+            self._watch.replies_kept, error = True, _replies_kept()
+        response = self._labelled(details.get("event_id"))
+        if response is None and isinstance(error, Throttled | RepliesKept):
+            response = next((each for each in self._responses if not each.started), None)
+            if response is None and len(self._responses) > 1:
+                return []  # the one that it concerns will say so in its status
+        if response is None:
+            raise error  # text from a session that reported an error is never scored
+        return self._end(response, error)
+
+    def closed(self, code: int, reason: str) -> ProviderError:
+        error = failure({"code": reason, "message": f"the socket was closed with code {code}"})
+        if isinstance(error, Fatal | Throttled):
+            return error
+        if code == 3000:
+            return KeyRefused(f"the API key was refused ({error})")
+        if code == 4000:
+            return Fatal(f"the provider refuses this model or its settings ({error})")
+        return Throttled(str(error)) if code in (1013, 4429) else super().closed(code, reason)
+
+
+def _label(tag: int) -> str:
+    return f"reply_{tag}"
+
+
+def _replies_kept() -> RepliesKept:
+    return RepliesKept("the server keeps out-of-band replies in its history")

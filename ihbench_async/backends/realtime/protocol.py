@@ -1,0 +1,92 @@
+"""What the socket driver needs from a provider's protocol."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from ihbench_async.backends.base import Reply, Turn
+from ihbench_async.errors import ProviderError, Rejected, Transient
+
+Frames = list[bytes]
+
+_MESSAGE_TOO_BIG = 1009
+
+
+@dataclass(frozen=True)
+class Output:
+    """Some of a reply has arrived."""
+
+    tag: int
+
+
+@dataclass(frozen=True)
+class Generated:
+    """The model is done, but more about the reply may come for up to `linger_s`."""
+
+    tag: int
+    linger_s: float
+
+
+@dataclass(frozen=True)
+class Ended:
+    tag: int
+    outcome: Reply | ProviderError
+
+
+Event = Output | Generated | Ended
+
+
+class Protocol(ABC):
+    """Turns actions into frames and messages into events.
+
+    `receive` raises a `ProviderError` when the whole session has failed.
+    """
+
+    lockstep = False  # whether each turn must be acknowledged before the next is sent
+
+    @property
+    def expiring(self) -> bool:
+        """Whether the server is about to end the session."""
+        return False
+
+    @property
+    @abstractmethod
+    def settled(self) -> bool:
+        """Whether the server has acknowledged all that it should."""
+
+    @abstractmethod
+    def configure(self, instructions: str) -> Frames: ...
+
+    @abstractmethod
+    def add(self, turn: Turn) -> Frames: ...
+
+    def say(self, turn: Turn) -> Frames:
+        """The caller's latest turn, whole."""
+        return self.add(turn)
+
+    def begin_speech(self) -> Frames:
+        return []
+
+    @abstractmethod
+    def speech(self, pcm: bytes) -> bytes: ...
+
+    @abstractmethod
+    def end_speech(self) -> Frames: ...
+
+    @abstractmethod
+    def request(self, tag: int) -> Frames:
+        """Ask for a reply. Its events carry the tag."""
+
+    @abstractmethod
+    def receive(self, message: dict[str, Any]) -> list[Event]: ...
+
+    def stop_lingering(self) -> list[Event]:
+        """The time that `Generated` asked for has passed."""
+        return []
+
+    def closed(self, code: int, reason: str) -> ProviderError:
+        """Why the server closed the socket."""
+        message = f"the server closed the socket with code {code} {reason}".rstrip()
+        return Rejected(message) if code == _MESSAGE_TOO_BIG else Transient(message)

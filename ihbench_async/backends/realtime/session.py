@@ -1,0 +1,185 @@
+"""Drives a protocol over one open WebSocket."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import anyio
+import orjson
+from websockets.asyncio.client import ClientConnection
+from websockets.exceptions import ConnectionClosed
+
+from ihbench_async.audio.pacer import Pacer
+from ihbench_async.backends.base import SIMULATOR_HEADER, Reply, Turn
+from ihbench_async.backends.realtime.protocol import Event, Frames, Generated, Output, Protocol
+from ihbench_async.errors import ProviderError, Transient
+from ihbench_async.limits.deadline import deadline
+from ihbench_async.limits.signal import Signal
+
+CLOSE_TIMEOUT_S = 1.0
+
+
+@dataclass
+class _Asked:
+    at: float
+    time_limit: anyio.CancelScope
+    first_token_s: float | None = None
+    last_token_s: float | None = None
+    linger_until: float = math.inf
+    outcome: Reply | ProviderError | None = None
+
+
+class SocketSession:
+    """`read` must be running in a task of its own: a socket that isn't read misses its pongs."""
+
+    def __init__(self, socket: ClientConnection, protocol: Protocol, timeout_s: float) -> None:
+        self._socket = socket
+        self._protocol = protocol
+        self._timeout_s = timeout_s
+        self._simulated = bool(socket.response and SIMULATOR_HEADER in socket.response.headers)
+        self._tags = itertools.count()
+        self._asked: dict[int, _Asked] = {}
+        self._failure: ProviderError | None = None
+        self._changed = Signal()
+
+    @property
+    def usable(self) -> bool:
+        return self._failure is None and not self._protocol.expiring
+
+    async def start(self, instructions: str) -> None:
+        with deadline(self._timeout_s, "setting up the session"):
+            await self._settle()
+            await self._send(self._protocol.configure(instructions))
+            await self._settle()
+
+    async def add(self, turns: Sequence[Turn]) -> None:
+        with deadline(self._timeout_s, "uploading the history"):
+            for turn in turns:
+                await self._send(self._protocol.add(turn))
+                if self._protocol.lockstep:
+                    await self._settle()
+            await self._settle()
+
+    async def say(self, turn: Turn, pacer: Pacer | None) -> None:
+        speaking_s = turn.audio.seconds if pacer and turn.audio else 0
+        with deadline(self._timeout_s + speaking_s, "sending the caller's turn"):
+            if pacer and turn.audio:
+                await self._send(self._protocol.begin_speech())
+                await pacer.stream(turn.audio, self._send_speech)
+                await self._send(self._protocol.end_speech())
+            else:
+                await self._send(self._protocol.say(turn))
+            await self._settle()
+
+    async def reply(self) -> Reply:
+        tag = next(self._tags)
+        with deadline(self._timeout_s, "waiting for the reply") as time_limit:
+            asked = self._asked[tag] = _Asked(anyio.current_time(), time_limit)
+            try:
+                await self._send(self._protocol.request(tag))
+                outcome = await self._outcome(asked)
+            finally:
+                del self._asked[tag]
+        if isinstance(outcome, ProviderError):
+            raise outcome
+        return replace(
+            outcome,
+            first_token_s=asked.first_token_s,
+            last_token_s=asked.last_token_s,
+            simulated=self._simulated,
+        )
+
+    async def _outcome(self, asked: _Asked) -> Reply | ProviderError:
+        while asked.outcome is None:
+            self._check()
+            with anyio.CancelScope(deadline=asked.linger_until) as lingering:
+                await self._changed.wait_until(
+                    lambda: (
+                        asked.outcome or self._failure or asked.linger_until != lingering.deadline
+                    )
+                )
+            if lingering.cancelled_caught and asked.linger_until <= anyio.current_time():
+                asked.linger_until = math.inf
+                self._dispatch(self._protocol.stop_lingering())
+        return asked.outcome
+
+    async def aclose(self) -> None:
+        try:
+            with anyio.move_on_after(CLOSE_TIMEOUT_S):
+                await self._socket.close()
+        finally:
+            self._socket.transport.abort()
+
+    async def read(self) -> None:
+        try:
+            while True:
+                self._receive(await self._socket.recv(decode=False))
+        except ConnectionClosed as closed:
+            self._fail(self._why_closed(closed))
+
+    def _receive(self, frame: bytes) -> None:
+        try:
+            message = orjson.loads(frame)
+        except orjson.JSONDecodeError:
+            return
+        if self._failure is not None or not isinstance(message, dict):
+            return
+        try:
+            self._dispatch(self._protocol.receive(message))
+        except ProviderError as error:
+            self._fail(error)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            self._fail(Transient(f"the server sent a malformed message: {error!r}"))
+
+    def _dispatch(self, events: list[Event]) -> None:
+        now = anyio.current_time()
+        for event in events:
+            if (asked := self._asked.get(event.tag)) is None:
+                continue  # it has timed out
+            if isinstance(event, Output):
+                if asked.first_token_s is None:
+                    asked.first_token_s = now - asked.at
+            elif isinstance(event, Generated):
+                asked.last_token_s = now - asked.at
+                asked.linger_until = now + event.linger_s
+                asked.time_limit.deadline += event.linger_s
+            else:
+                asked.outcome = event.outcome
+        # Deltas are most of the traffic, and nobody waits for them.
+        if not (events and isinstance(events[-1], Output)):
+            self._changed.notify()
+
+    def _why_closed(self, closed: ConnectionClosed) -> ProviderError:
+        if closed.rcvd is not None and (closed.sent is None or closed.rcvd_then_sent):
+            return self._protocol.closed(closed.rcvd.code, closed.rcvd.reason)
+        # A code that we sent says nothing about the provider.
+        return Transient(f"the connection was lost ({closed})")
+
+    def _fail(self, error: ProviderError) -> None:
+        # The first cause stands: an error event says more than the close that follows it.
+        self._failure = self._failure or error
+        self._changed.notify()
+
+    def _check(self) -> None:
+        if self._failure is not None:
+            raise copy.copy(self._failure)  # several tasks may raise it
+
+    async def _settle(self) -> None:
+        await self._changed.wait_until(lambda: self._protocol.settled or self._failure)
+        self._check()
+
+    async def _send_speech(self, pcm: bytes) -> None:
+        await self._send([self._protocol.speech(pcm)])
+
+    async def _send(self, frames: Frames) -> None:
+        self._check()
+        try:
+            for frame in frames:
+                await self._socket.send(frame, text=True)
+        except ConnectionClosed:
+            await self._changed.wait_until(lambda: self._failure)
+            self._check()

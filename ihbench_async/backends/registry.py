@@ -1,0 +1,71 @@
+"""From a config to its backend, with defaults filled in and impossible settings refused."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from importlib.metadata import entry_points
+
+from ihbench_async.backends import providers
+from ihbench_async.backends.base import Backend
+from ihbench_async.config.loading import with_key
+from ihbench_async.config.settings import ModelConfig
+from ihbench_async.errors import UsageError, did_you_mean
+
+ENTRY_POINT_GROUP = "ihbench_async.backends"
+
+
+def _built_in() -> dict[str, str]:
+    """`providers/some_name.py` is the backend `some-name`, and calls its class `BACKEND`."""
+    modules = pkgutil.iter_modules(providers.__path__)
+    return {each.name.replace("_", "-"): f"{providers.__name__}.{each.name}" for each in modules}
+
+
+def backend_class(name: str) -> type[Backend]:
+    """Raises `UsageError` for an unknown name, or one whose extra is not installed."""
+    built_in = _built_in()
+    if name in built_in:
+        found = importlib.import_module(built_in[name]).BACKEND
+    else:
+        plug_ins = entry_points(group=ENTRY_POINT_GROUP)
+        if name not in plug_ins.names:
+            known = [*built_in, *plug_ins.names]
+            raise UsageError(f"unknown backend {name!r}; {did_you_mean(name, known)}")
+        found = plug_ins[name].load()
+    if not (isinstance(found, type) and issubclass(found, Backend)):
+        raise UsageError(f"backend {name!r} is not a subclass of ihbench_async.Backend")
+    return found
+
+
+def create_backend(config: ModelConfig, *, needs_key: bool = True) -> Backend:
+    kind = backend_class(config.backend)
+    config = _with_defaults(kind, config)
+    return kind(with_key(config, kind.key_variable) if needs_key else config)
+
+
+def _with_defaults(kind: type[Backend], config: ModelConfig) -> ModelConfig:
+    pace = "none" if config.text_only else config.pace or kind._default_pace
+    walks = pace == "conversation"
+    session = config.session or ("conversation" if walks else kind._session_modes[0])
+    modality = config.reply_modality or kind._default_reply_modality(config)
+
+    def refuse(problem: str) -> UsageError:
+        return UsageError(f"{config.name}: {problem}")
+
+    if walks and session != "conversation":
+        raise refuse("`pace: conversation` needs `session: conversation`")
+    if session not in kind._session_modes:
+        setting = "pace: conversation" if walks else f"session: {session}"
+        raise refuse(f"the {config.backend} backend can't do `{setting}`")
+    if modality not in kind._reply_modalities:
+        raise refuse(f"the {config.backend} backend can't do `reply_modality: {modality}`")
+    if session == "conversation" and config.history_modality == "text" and not config.text_only:
+        raise refuse("`history_modality: text` needs `session: sample`")
+    if len(config.base_url) > 1 and not kind._takes_several_urls:
+        raise refuse(f"the {config.backend} backend takes one base_url")
+    if config.save_audio and modality != "audio":
+        raise refuse("`save_audio` needs `reply_modality: audio`")
+    top_p = config.top_p or kind._default_top_p
+    return config.model_copy(
+        update={"pace": pace, "session": session, "reply_modality": modality, "top_p": top_p}
+    )
