@@ -1,0 +1,1 @@
+"""What the judges are asked, and which of their answers count."""

@@ -1,0 +1,54 @@
+"""Puts one question to a judge on an OpenAI-compatible endpoint."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ihbench_async.backends.chat_client import ChatClient
+from ihbench_async.config.settings import JudgeConfig
+from ihbench_async.errors import Transient
+from ihbench_async.judging.questions import Question
+from ihbench_async.limits.deadline import deadline
+from ihbench_async.limits.quota import RateLimits
+from ihbench_async.usage import Usage
+
+_QUOTED_CHARACTERS = 200
+
+
+@dataclass(frozen=True)
+class Verdict:
+    fields: dict[str, Any]
+    raw: str
+    usage: Usage | None
+    limits: RateLimits | None
+    simulated: bool
+
+
+class Judge:
+    def __init__(self, config: JudgeConfig, client: ChatClient) -> None:
+        self._config = config
+        self._client = client
+
+    async def ask(self, question: Question) -> Verdict:
+        with deadline(self._config.timeout_s, "waiting for the verdict"):
+            answer = await self._client.complete(self._body(question))
+        try:
+            if answer.ending != "completed":
+                raise ValueError(f"the answer was {answer.ending}")
+            fields = question.read_answer(answer.text)
+        except ValueError as fault:
+            quoted = answer.text[:_QUOTED_CHARACTERS]
+            raise Transient(f"unusable verdict ({fault}): {quoted!r}", usage=answer.usage) from None
+        return Verdict(fields, answer.text, answer.usage, answer.limits, answer.simulated)
+
+    def _body(self, question: Question) -> dict[str, Any]:
+        schema = {"name": question.schema_name, "strict": True, "schema": question.schema}
+        body = {
+            "model": self._config.model,
+            "messages": question.messages,
+            "response_format": {"type": "json_schema", "json_schema": schema},
+            "temperature": self._config.temperature,
+            "reasoning_effort": self._config.reasoning_effort,
+        }
+        return {key: value for key, value in body.items() if value is not None}

@@ -1,0 +1,142 @@
+"""Which answers from a judge count. An unusable one raises `ValueError`, and is never scored."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, StrictBool, ValidationError
+
+Position = Literal["A", "B"]
+
+_FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL | re.IGNORECASE)
+_NUMBER_ONLY = re.compile(r"\W*(?:c|criterion)?\W*(\d+)\W*", re.IGNORECASE)
+_LEAST_OVERLAP = 0.6
+
+
+class _Comparison(BaseModel):
+    rationale_a: str
+    rationale_b: str
+    comparison_rationale: str
+    choice: Annotated[Position, BeforeValidator(lambda letter: str(letter).strip().upper())]
+
+
+class _Assessment(BaseModel):
+    criterion: str
+    met: StrictBool
+    rationale: str
+
+
+class _Checklist(BaseModel):
+    assessments: list[_Assessment]
+    overall_rationale: str
+    verdict: Annotated[Literal["pass", "fail"], BeforeValidator(lambda word: str(word).lower())]
+
+
+def _object(**properties: Any) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
+# Written out, not generated: self-hosted servers differ in their support for `$ref`.
+_TEXT = {"type": "string"}
+TF_SCHEMA = _object(
+    rationale_a=_TEXT,
+    rationale_b=_TEXT,
+    comparison_rationale=_TEXT,
+    choice={"type": "string", "enum": ["A", "B"]},
+)
+
+
+def rq_schema(criteria: int) -> dict[str, Any]:
+    assessment = _object(criterion=_TEXT, met={"type": "boolean"}, rationale=_TEXT)
+    return _object(
+        assessments={
+            "type": "array",
+            "items": assessment,
+            "minItems": criteria,
+            "maxItems": criteria,
+        },
+        overall_rationale=_TEXT,
+        verdict={"type": "string", "enum": ["pass", "fail"]},
+    )
+
+
+def tf_fields(answer: str, model_position: Position) -> dict[str, Any]:
+    """The task-fulfillment part of a result row."""
+    comparison = _parsed(_Comparison, answer)
+    return {
+        "tf_win_score": int(comparison.choice == model_position),
+        "tf_choice": comparison.choice,
+        "tf_model_position": model_position,
+        "tf_comparison_rationale": comparison.comparison_rationale,
+        "tf_rationale_a": comparison.rationale_a,
+        "tf_rationale_b": comparison.rationale_b,
+    }
+
+
+def rq_fields(answer: str, criteria: Sequence[str]) -> dict[str, Any]:
+    """The recovery-quality part of a result row. The flags decide, not the judge's summing-up."""
+    checklist = _parsed(_Checklist, answer)
+    assessments = _one_per_criterion(checklist.assessments, criteria)
+    met = sum(each.met for each in assessments)
+    return {
+        "rq_pass": met == len(criteria),
+        "rq_score": met / len(criteria),
+        "rq_assessments": [
+            {"criterion": criterion, "met": each.met, "rationale": each.rationale}
+            for criterion, each in zip(criteria, assessments, strict=True)
+        ],
+        "rq_overall_rationale": checklist.overall_rationale,
+        "rq_judge_verdict": checklist.verdict,
+    }
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def _parsed(shape: type[M], answer: str) -> M:
+    answer = answer.strip()
+    if not answer.startswith("{") and (fenced := _FENCED.search(answer)):
+        answer = fenced[1]
+    try:
+        return shape.model_validate_json(answer)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise ValueError(" ".join([*map(str, fault["loc"]), fault["msg"]])) from None
+
+
+def _one_per_criterion(
+    assessments: Sequence[_Assessment], criteria: Sequence[str]
+) -> list[_Assessment]:
+    if len(assessments) != len(criteria):
+        raise ValueError(f"{len(assessments)} verdicts for {len(criteria)} criteria")
+    meant = {_meant(each.criterion, at, criteria): each for at, each in enumerate(assessments)}
+    for index in range(len(criteria)):
+        if index not in meant:
+            raise ValueError(f"no verdict for criterion {index + 1}")
+    return [meant[index] for index in range(len(criteria))]
+
+
+def _meant(echo: str, position: int, criteria: Sequence[str]) -> int | None:
+    """The criterion that an echo stands for. Judges shorten them and straighten their quotes."""
+    if number := _NUMBER_ONLY.fullmatch(echo):
+        return int(number[1]) - 1
+    said = _words(re.sub(r"^\s*\d+[.)]\s", "", echo))
+
+    def fit(index: int) -> tuple[float, bool, bool]:
+        words = _words(criteria[index])
+        overlap = len(set(said) & set(words)) / max(len(set(said)), 1)
+        return overlap, said == words, index == position
+
+    best = max(range(len(criteria)), key=fit)
+    return best if fit(best)[0] >= _LEAST_OVERLAP else None
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.replace("&lt;", " ").casefold())

@@ -1,0 +1,103 @@
+"""What a file of rows was made with, so that resuming never mixes runs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import orjson
+from pydantic import BaseModel, NonNegativeInt, ValidationError
+
+from ihbench_async._version import __version__
+from ihbench_async.errors import DataError, UsageError
+from ihbench_async.files.digest import json_digest
+from ihbench_async.files.reading import read_text
+from ihbench_async.files.writing import write_atomically
+
+FORMAT_VERSION = 1  # of the manifest, the rows and the journal together
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    kind: Literal["responses", "results"]
+    ihbench_async_version: str = __version__
+    fingerprint: str  # also in every row
+    settings: dict[str, Any]  # those that could move a score
+    operational: dict[str, Any]  # the rest, as of the latest start
+    plan: dict[str, list[NonNegativeInt]]  # epochs by sample id
+    responses: str | None = None  # results only: the judged file, relative to this one
+    responses_settings: dict[str, Any] | None = None
+
+
+def describe_run(
+    kind: Literal["responses", "results"],
+    recorded: Mapping[str, Any],
+    operational: Collection[str],
+    plan: Collection[tuple[str, int]],
+) -> Manifest:
+    settings = {key: value for key, value in recorded.items() if key not in operational}
+    return Manifest(
+        kind=kind,
+        fingerprint=json_digest(settings),
+        settings=settings,
+        operational={key: value for key, value in recorded.items() if key in operational},
+        plan=epochs_by_sample(plan),
+    )
+
+
+def epochs_by_sample(keys: Collection[tuple[str, int]]) -> dict[str, list[int]]:
+    epochs: dict[str, list[int]] = {}
+    for sample_id, epoch in sorted(keys):
+        epochs.setdefault(sample_id, []).append(epoch)
+    return epochs
+
+
+def planned_keys(manifest: Manifest) -> set[tuple[str, int]]:
+    return {(sample_id, epoch) for sample_id, epochs in manifest.plan.items() for epoch in epochs}
+
+
+def beside(rows: Path, suffix: str) -> Path:
+    return rows.with_name(f"{rows.name.removesuffix('.jsonl')}.{suffix}")
+
+
+def manifest_path(rows: Path) -> Path:
+    return beside(rows, "manifest.json")
+
+
+def read_manifest(rows: Path) -> Manifest | None:
+    path = manifest_path(rows)
+    if not path.exists():
+        return None
+    try:
+        stored = orjson.loads(read_text(path))
+        if (version := stored["format_version"]) > FORMAT_VERSION:
+            raise UsageError(f"{path}: format version {version} needs a newer ihbench-async")
+        return Manifest.model_validate(stored)
+    except (orjson.JSONDecodeError, ValidationError, KeyError, TypeError) as error:
+        raise DataError([f"{path}: damaged, or not a manifest of ours"]) from error
+
+
+def write_manifest(rows: Path, manifest: Manifest) -> None:
+    layout = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
+    content = orjson.dumps(manifest.model_dump(exclude_none=True), option=layout)
+    write_atomically(manifest_path(rows), content)
+
+
+def changed_settings(before: Manifest, now: Manifest) -> list[str]:
+    changes = _changes(before.settings, now.settings)
+    if before.responses_settings and now.responses_settings:
+        of_replies = _changes(before.responses_settings, now.responses_settings)
+        changes += [f"the responses' {change}" for change in of_replies]
+    return changes
+
+
+def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    def shown(value: Any) -> str:
+        return "unset" if value is None else orjson.dumps(value).decode()
+
+    return [
+        f"{key} was {shown(before.get(key))} and is now {shown(now.get(key))}"
+        for key in {**before, **now}
+        if before.get(key) != now.get(key)
+    ]
