@@ -1,0 +1,80 @@
+"""A fast, resumable evaluator for what voice agents say after an interruption.
+
+The names below are the public API. Every submodule is private, and may change in any release.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ihbench_async._version import __version__
+
+if TYPE_CHECKING:
+    from ihbench_async.analysis.scores import Summary
+    from ihbench_async.audio.clip import Audio, AudioFormat
+    from ihbench_async.backends.base import Backend, Reply, Request, Turn
+    from ihbench_async.dataset.loading import load_dataset
+    from ihbench_async.dataset.model import Dataset
+    from ihbench_async.engine.evaluate import evaluate
+    from ihbench_async.engine.outcome import Outcome
+    from ihbench_async.errors import (
+        Fatal,
+        IHBenchError,
+        KeyRefused,
+        ProviderError,
+        Rejected,
+        Throttled,
+        Transient,
+        UsageError,
+    )
+    from ihbench_async.report.summaries import summarize
+    from ihbench_async.usage import Usage
+
+__all__ = [
+    "Audio",
+    "AudioFormat",
+    "Backend",
+    "Dataset",
+    "Fatal",
+    "IHBenchError",
+    "KeyRefused",
+    "Outcome",
+    "ProviderError",
+    "Rejected",
+    "Reply",
+    "Request",
+    "Summary",
+    "Throttled",
+    "Transient",
+    "Turn",
+    "Usage",
+    "UsageError",
+    "__version__",
+    "evaluate",
+    "load_dataset",
+    "summarize",
+]
+
+# Imported on first use, so that `ihbench --help` doesn't wait for the SDKs. The rest are errors.
+_MODULES = {
+    "Audio": "audio.clip",
+    "AudioFormat": "audio.clip",
+    "Backend": "backends.base",
+    "Dataset": "dataset.model",
+    "Outcome": "engine.outcome",
+    "Reply": "backends.base",
+    "Request": "backends.base",
+    "Summary": "analysis.scores",
+    "Turn": "backends.base",
+    "Usage": "usage",
+    "evaluate": "engine.evaluate",
+    "load_dataset": "dataset.loading",
+    "summarize": "report.summaries",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES.get(name, 'errors')}"), name)

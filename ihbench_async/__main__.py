@@ -1,0 +1,3 @@
+from ihbench_async.cli import main
+
+main()

@@ -1,0 +1,58 @@
+"""The `ihbench` command. Commands import what they need when they run, to keep `--help` quick."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ihbench_async._version import __version__
+from ihbench_async.cli import check, demo, infer, judge, models, run, simulate, summarize, validate
+from ihbench_async.cli.options import Exit, with_option_groups
+from ihbench_async.errors import IHBenchError, UsageError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # they would show local variables, and so keys
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for command in (
+    run.run,
+    infer.infer,
+    judge.judge,
+    summarize.summarize,
+    demo.demo,
+    check.check,
+    models.models,
+    validate.validate,
+    simulate.simulate,
+):
+    app.command()(with_option_groups(command))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"ihbench-async {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _ihbench(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Measure what a voice agent says after a caller interrupts it."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="ihbench")
+    except IHBenchError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(Exit.USAGE if isinstance(error, UsageError) else Exit.INCOMPLETE)

@@ -1,0 +1,30 @@
+"""`ihbench judge`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ihbench_async.cli.options import DatasetFlags, JudgeFlags, RunFlags
+
+
+def judge(
+    *,
+    responses: Annotated[Path, Option(help="A responses file: ours or the reference toolkit's.")],
+    output: Annotated[Path, Option(help="The results file.")],
+    options: RunFlags,
+    data: DatasetFlags,
+    judging: JudgeFlags,
+) -> None:
+    """Judge stored replies and print the scores."""
+    from ihbench_async.cli.execution import execute
+    from ihbench_async.engine.plan import Job, Plan
+
+    plan = Plan(
+        jobs=(Job(name=output.stem, responses=responses, results=output),),
+        judge=judging.load(),
+        judge_prompts=judging.judge_prompts,
+        dataset=data.load(),
+        **options.for_plan(),
+    )
+    execute(plan, options)

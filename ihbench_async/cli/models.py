@@ -1,0 +1,32 @@
+"""`ihbench models`"""
+
+
+def models() -> None:
+    """List the shipped configs, and whether each one's key and extra are present."""
+    from ihbench_async.backends.registry import backend_class
+    from ihbench_async.config.loading import (
+        environment,
+        key_variable,
+        read_config,
+        shipped_configs,
+    )
+    from ihbench_async.errors import MissingExtra
+    from ihbench_async.report.terminal import console, table
+
+    variables = environment()
+    listing = table("config", "backend", "model", "key", "extra")
+    for column in listing.columns:
+        column.justify = "left"
+    for name, path in shipped_configs().items():
+        fields = read_config(path).fields
+        key = "none needed"
+        if variable := key_variable(fields.get("api_key", "")):
+            key = f"{variable} {'set' if variable in variables else 'missing'}"
+        extra = "ok"
+        try:
+            if "backend" in fields:
+                backend_class(fields["backend"])
+        except MissingExtra as error:
+            extra = f"{error.extra} missing"
+        listing.add_row(name, fields.get("backend", "(judge)"), fields["model"], key, extra)
+    console().print(listing)

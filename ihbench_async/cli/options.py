@@ -1,0 +1,189 @@
+"""Flags that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Option
+
+from ihbench_async.errors import UsageError
+
+if TYPE_CHECKING:
+    from ihbench_async.config.settings import JudgeConfig, ModelConfig
+    from ihbench_async.dataset.model import Dataset
+
+
+class Exit(IntEnum):
+    COMPLETE = 0
+    INCOMPLETE = 1
+    USAGE = 2
+    INTERRUPTED = 130
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of each dataclass parameter as flags of their own."""
+    own = inspect.signature(command, eval_str=True).parameters
+    groups = {
+        name: parameter.annotation
+        for name, parameter in own.items()
+        if isinstance(parameter.annotation, type) and dataclasses.is_dataclass(parameter.annotation)
+    }
+    flags = [
+        flag.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name, parameter in own.items()
+        for flag in (
+            inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
+        )
+    ]
+
+    @functools.wraps(command)
+    def gather(**given: Any) -> None:
+        gathered = {
+            name: group(
+                **{field.name: given.pop(field.name) for field in dataclasses.fields(group)}
+            )
+            for name, group in groups.items()
+        }
+        command(**given, **gathered)
+
+    gather.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    gather.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    return gather
+
+
+Config = Annotated[str | None, Option(help="The model: a YAML file, or a shipped config's name.")]
+Epochs = Annotated[int, Option(min=1, help="Replies per sample. The paper has 3.")]
+TextOnly = Annotated[bool, Option("--text-only", help="Send transcripts in place of audio.")]
+PaceFlag = Annotated[
+    Literal["none", "turn", "conversation"] | None,
+    Option(help="What is streamed at 1.0x: nothing, the interruption, or the whole call."),
+]
+SessionFlag = Annotated[
+    Literal["sample", "conversation"] | None,
+    Option(help="A session for each reply, or one for each conversation."),
+]
+
+
+@dataclass(frozen=True)
+class DatasetFlags:
+    dataset: Annotated[
+        str | None,
+        Option(help="A folder of parquet files, a JSONL file, or `sample`. [default: the hub]"),
+    ] = None
+    audio_dir: Annotated[
+        Path | None, Option(help="Clips of a JSONL dataset. [default: audio/ beside it]")
+    ] = None
+    baseline_responses: Annotated[
+        Path | None, Option(help="The replies that TF is judged against. [default: the dataset's]")
+    ] = None
+    audio_cache: Annotated[Path, Option(help="Where a parquet file's clips are kept.")] = Path(
+        ".ihbench_audio_cache"
+    )
+    hf_repo: Annotated[str, Option(help="The dataset on the hub.")] = "bosonai/ihbench"
+    hf_revision: Annotated[
+        str | None, Option(help="Its revision. [default: the benchmark's pinned one]")
+    ] = None
+
+    def load(self, default: str | None = None) -> "Dataset":
+        from ihbench_async.dataset.loading import load_dataset
+
+        flags = dataclasses.asdict(self)
+        return load_dataset(flags.pop("dataset") or default, **flags)
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    backend: Annotated[str | None, Option(help="The provider's protocol.")] = None
+    model: Annotated[str | None, Option(help="The model's id.")] = None
+    served_model_name: Annotated[str | None, Option(help="Its name on the server.")] = None
+    base_url: Annotated[str | None, Option(help="The endpoint.")] = None
+    api_key: Annotated[str | None, Option(help="Safer in the environment or .env.")] = None
+    temperature: Annotated[float | None, Option(help="[default: 1.0]")] = None
+    max_new_tokens: Annotated[int | None, Option(help="[default: 4096]")] = None
+    thinking_budget: Annotated[int | None, Option(help="Gemini's thinking tokens.")] = None
+    max_workers: Annotated[
+        int | None, Option(help="Most open sockets, and replies in flight. [default: 8]")
+    ] = None
+    text_only: TextOnly = False
+    pace: PaceFlag = None
+    session: SessionFlag = None
+
+    def load(self, source: str | None, protocol: str = "default") -> "ModelConfig":
+        from ihbench_async.config.loading import load_model_config
+
+        if source is None and not (self.backend and self.model):
+            raise UsageError("give --config, or both --backend and --model")
+        check_protocol(protocol, self.pace, self.session)
+        flags = dataclasses.asdict(self) | {"text_only": self.text_only or None}
+        return load_model_config(source, **flags)
+
+
+def check_protocol(protocol: str, pace: str | None, session: str | None) -> None:
+    if protocol == "paper" and (pace not in (None, "none") or session not in (None, "sample")):
+        raise UsageError("--protocol paper means --pace none and --session sample")
+
+
+@dataclass(frozen=True)
+class JudgeFlags:
+    judge_config: Annotated[
+        str | None, Option(help="The judge: a YAML file or a shipped name. [default: judge]")
+    ] = None
+    judge_model: Annotated[str | None, Option(help="[default: gpt-5.4-mini]")] = None
+    judge_base_url: Annotated[str | None, Option(help="An OpenAI-compatible endpoint.")] = None
+    judge_api_key: Annotated[str | None, Option(help="[default: OPENAI_API_KEY]")] = None
+    judge_temperature: Annotated[float | None, Option(help="Sent only if set.")] = None
+    judge_reasoning_effort: Annotated[str | None, Option(help="Sent only if set.")] = None
+    max_concurrent: Annotated[
+        int | None, Option(help="Most judge calls in flight. [default: 40]")
+    ] = None
+    judge_prompts: Annotated[
+        Path | None, Option(help="A folder with your own prompt templates.")
+    ] = None
+
+    def load(self) -> "JudgeConfig":
+        from ihbench_async.config.loading import load_judge_config
+
+        # The paper's judge, unless the flags describe another: that may not take its settings.
+        another = self.judge_model or self.judge_base_url
+        return load_judge_config(
+            self.judge_config or (None if another else "judge"),
+            model=self.judge_model,
+            base_url=self.judge_base_url,
+            api_key=self.judge_api_key,
+            temperature=self.judge_temperature,
+            reasoning_effort=self.judge_reasoning_effort,
+            max_concurrent=self.max_concurrent,
+        )
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    limit: Annotated[
+        int | None, Option(min=1, help="Only the first N rows, counted epoch by epoch.")
+    ] = None
+    protocol: Annotated[
+        Literal["default", "paper"],
+        Option(help="paper: unpaced, a session per reply, one A/B order in all epochs."),
+    ] = "default"
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Start again. The old files are kept as .bak files.")
+    ] = False
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Estimate requests, tokens, cost and time. Makes no call.")
+    ] = False
+    max_cost: Annotated[
+        float | None, Option(min=0, help="Stop at this many dollars, earlier starts included.")
+    ] = None
+    allow_missing: Annotated[
+        int, Option(min=0, help="Exit 0 with up to N rows missing for each model.")
+    ] = 0
+
+    def for_plan(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in ("limit", "protocol", "overwrite", "max_cost")
+        }

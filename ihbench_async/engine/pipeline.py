@@ -1,0 +1,93 @@
+"""Runs a plan. `run`, `infer` and `judge` are this one pipeline, with a stage left out or not."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import anyio
+import anyio.to_thread
+
+from ihbench_async.backends.chat_client import chat_url, open_chat_client
+from ihbench_async.engine.forecast import require_prices
+from ihbench_async.engine.lane import Lane
+from ihbench_async.engine.outcome import Outcome
+from ihbench_async.engine.plan import Plan
+from ihbench_async.engine.preflight import Ready, preflight
+from ihbench_async.engine.progress import JobProgress
+from ihbench_async.errors import StorageError, UsageError
+from ihbench_async.judging.judge import Judge
+from ihbench_async.limits.gate import Gates
+from ihbench_async.limits.halt import Halt
+from ihbench_async.store.run_file import locked
+
+_SYNC_EVERY_S = 1.0
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    halt: Halt
+    _lanes: Sequence[Lane]
+
+    @property
+    def progress(self) -> list[JobProgress]:
+        return [lane.progress for lane in self._lanes]
+
+    async def run(self) -> None:
+        """To stop and keep the calls in flight, set `halt`. Cancelling drops them."""
+        async with anyio.create_task_group() as background:
+            background.start_soon(self._keep_synced)
+            async with anyio.create_task_group() as lanes:
+                for lane in self._lanes:
+                    lanes.start_soon(lane.run)
+            background.cancel_scope.cancel()
+
+    def outcomes(self) -> list[Outcome]:
+        return [lane.outcome() for lane in self._lanes]
+
+    async def _keep_synced(self) -> None:
+        files = [stage.file for lane in self._lanes for stage in lane.stages]
+        while True:
+            await anyio.sleep(_SYNC_EVERY_S)
+            for file in files:
+                with suppress(OSError):  # closing tries again, and reports it
+                    await anyio.to_thread.run_sync(file.sync)
+
+
+@asynccontextmanager
+async def open_pipeline(plan: Plan) -> AsyncIterator[Pipeline]:
+    """Checks the plan and opens its files. Raises `UsageError`; no call has been made by then."""
+    async with AsyncExitStack() as clients:
+        with ExitStack() as files:
+            try:
+                for job in plan.jobs:
+                    for path in (job.responses if job.model else None, job.results):
+                        if path is not None:
+                            files.enter_context(locked(path))
+                ready = await anyio.to_thread.run_sync(preflight, plan)
+                if plan.max_cost is not None:
+                    require_prices(ready)
+                pipeline = await _assemble(plan, ready, clients, files)
+            except StorageError as error:
+                raise UsageError(str(error)) from error
+            yield pipeline
+
+
+async def _assemble(
+    plan: Plan, ready: Ready, clients: AsyncExitStack, files: ExitStack
+) -> Pipeline:
+    gates = Gates(Halt(), plan.max_cost)
+    lanes = [Lane(job, gates, files) for job in ready.jobs]
+    if ready.judge is not None:
+        config = ready.judge.config
+        judge = Judge(config, await clients.enter_async_context(open_chat_client(config)))
+        gate = gates.open(
+            config, url=chat_url(config), model=config.model, slots=config.max_concurrent
+        )
+    for lane, job in zip(lanes, ready.jobs, strict=True):
+        if job.model:
+            lane.open_inference(job.model, plan.epochs)
+        if job.results and ready.judge:
+            lane.open_scoring(job.results, ready.judge, judge, gate)
+    return Pipeline(gates.halt, lanes)

@@ -1,0 +1,193 @@
+"""Everything that can be checked before a paid call, and what is left to do. Writes nothing."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ihbench_async.audio.decode import ClipFile, inspect_clips
+from ihbench_async.backends.base import Backend
+from ihbench_async.backends.registry import create_backend
+from ihbench_async.config.loading import with_key
+from ihbench_async.config.settings import EndpointConfig, JudgeConfig, ModelConfig
+from ihbench_async.dataset.model import (
+    ClipId,
+    baselines_digest,
+    check_baselines,
+    clip_paths,
+    conversations_digest,
+    rubrics_digest,
+)
+from ihbench_async.engine.plan import Job, Plan, Task
+from ihbench_async.engine.script import Script
+from ihbench_async.errors import DataError, UsageError
+from ihbench_async.files.digest import json_digest
+from ihbench_async.judging.questions import Questions
+from ihbench_async.judging.templates import Prompts
+from ihbench_async.store.manifest import Manifest, describe_run, planned_keys
+from ihbench_async.store.rows import Key, ResponseRow, ResultRow, parse_rows, read_rows
+from ihbench_async.store.run_file import Stored
+
+log = logging.getLogger(__name__)
+
+_OPERATIONAL = {"epochs", "limit", "dataset_source", "judge_prompts_source"}
+
+
+@dataclass(frozen=True)
+class ReadyModel:
+    backend: Backend
+    script: Script
+    stored: Stored
+
+
+@dataclass(frozen=True)
+class ReadyJudge:
+    config: JudgeConfig
+    questions: Questions
+
+
+@dataclass(frozen=True)
+class ReadyJob:
+    job: Job
+    tasks: list[Task]
+    replies: dict[Key, ResponseRow]  # those stored so far
+    model: ReadyModel | None
+    results: Stored | None
+    current_results: dict[Key, dict[str, Any]]  # rows whose reply is still the one they judged
+
+    def unanswered(self) -> list[Task]:
+        return [task for task in self.tasks if task.key not in self.replies]
+
+    def unjudged(self) -> list[Task]:
+        return [task for task in self.tasks if task.key not in self.current_results]
+
+
+@dataclass(frozen=True)
+class Ready:
+    jobs: list[ReadyJob]
+    judge: ReadyJudge | None
+
+
+def preflight(plan: Plan, *, needs_keys: bool = True) -> Ready:
+    backends = {
+        job.name: create_backend(_under_protocol(job.model, plan), needs_key=needs_keys)
+        for job in plan.jobs
+        if job.model
+    }
+    judge = None
+    if plan.judge is not None:
+        config = with_key(plan.judge, "OPENAI_API_KEY") if needs_keys else plan.judge
+        judge = ReadyJudge(
+            config, Questions(plan.dataset, Prompts(plan.judge_prompts), plan.protocol)
+        )
+    listens = any(not backend.config.text_only for backend in backends.values())
+    clips = inspect_clips(clip_paths(plan.dataset)) if listens else {}
+    jobs = [_prepare(plan, job, backends.get(job.name), clips, judge) for job in plan.jobs]
+    return Ready(jobs, judge)
+
+
+def _under_protocol(config: ModelConfig, plan: Plan) -> ModelConfig:
+    paper = {"pace": "none", "session": "sample"}
+    return config.model_copy(update=paper) if plan.protocol == "paper" else config
+
+
+def _prepare(
+    plan: Plan,
+    job: Job,
+    backend: Backend | None,
+    clips: Mapping[ClipId, ClipFile],
+    judge: ReadyJudge | None,
+) -> ReadyJob:
+    model, source = None, None
+    if backend is not None:
+        tasks = plan.tasks()
+        source = _responses_manifest(plan, backend.config, clips, tasks)
+        stored = Stored(job.responses, source, overwrite=plan.overwrite)
+        replies = parse_rows(ResponseRow, stored.rows, [])
+        model = ReadyModel(backend, Script(plan.dataset, clips, backend), stored)
+    else:
+        replies, source = read_rows(ResponseRow, job.responses)
+        tasks = _tasks_in_file(plan, job.responses, replies, source)
+    replies = {key: row for key, row in replies.items() if row.response is not None}
+    if judge is None or job.results is None:
+        return ReadyJob(job, tasks, replies, model, None, {})
+
+    check_baselines(plan.dataset, tasks)
+    manifest = _results_manifest(plan, judge, tasks)
+    manifest.responses = _relative(job.responses, job.results.parent)
+    manifest.responses_settings = source.settings if source else None
+    results = Stored(job.results, manifest, overwrite=plan.overwrite)
+    return ReadyJob(job, tasks, replies, model, results, _current(results, replies))
+
+
+def _relative(path: Path, folder: Path) -> str | None:
+    try:
+        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    except ValueError:  # on another drive
+        return None
+
+
+def _current(results: Stored, replies: Mapping[Key, ResponseRow]) -> dict[Key, dict[str, Any]]:
+    keys = parse_rows(ResultRow, results.rows, [])
+    return {
+        key: row.fields
+        for key, row in zip(keys, results.rows, strict=True)
+        if key in replies and row.fields.get("response_digest") == replies[key].digest
+    }
+
+
+def _tasks_in_file(
+    plan: Plan, path: Path, replies: Mapping[Key, ResponseRow], manifest: Manifest | None
+) -> list[Task]:
+    dataset = plan.dataset
+    if manifest and manifest.settings.get("dataset") != conversations_digest(dataset):
+        made_on = manifest.operational.get("dataset_source")
+        raise UsageError(
+            f"{path}: these replies were made on another dataset ({made_on}) "
+            f"than {dataset.source}; give that one with --dataset"
+        )
+    keys = replies.keys() | (planned_keys(manifest) if manifest else set())
+    if not keys:
+        raise UsageError(f"{path}: holds no responses")
+    order = {sample.id: position for position, sample in enumerate(dataset.samples)}
+    if unknown := sorted({sample_id for sample_id, _ in keys} - order.keys()):
+        raise DataError([f"{path}: sample {id} is not in {dataset.source}" for id in unknown])
+    expected = len(order) * len({epoch for _, epoch in keys})
+    if manifest is None and len(keys) < expected:
+        log.warning("%s has %d of the dataset's %d rows for its epochs", path, len(keys), expected)
+    in_order = sorted((epoch, order[sample_id]) for sample_id, epoch in keys)
+    return [Task(dataset.samples[position], epoch) for epoch, position in in_order][: plan.limit]
+
+
+def _recorded(plan: Plan, config: EndpointConfig) -> dict[str, Any]:
+    return config.recorded() | {
+        "protocol": plan.protocol,
+        "dataset": conversations_digest(plan.dataset),
+        "dataset_source": plan.dataset.source,
+        "limit": plan.limit,
+    }
+
+
+def _responses_manifest(
+    plan: Plan, config: ModelConfig, clips: Mapping[ClipId, ClipFile], tasks: list[Task]
+) -> Manifest:
+    recorded = _recorded(plan, config) | {"epochs": plan.epochs}
+    if not config.text_only:
+        recorded["audio"] = json_digest(sorted((*id, clip.digest) for id, clip in clips.items()))
+    keys = [task.key for task in tasks]
+    return describe_run("responses", recorded, config.operational | _OPERATIONAL, keys)
+
+
+def _results_manifest(plan: Plan, judge: ReadyJudge, tasks: list[Task]) -> Manifest:
+    recorded = _recorded(plan, judge.config) | {
+        "rubrics": rubrics_digest(plan.dataset),
+        "baseline": baselines_digest(plan.dataset),
+        "judge_prompts": judge.questions.prompts.digest,
+        "judge_prompts_source": str(plan.judge_prompts or "built-in"),
+    }
+    keys = [task.key for task in tasks]
+    return describe_run("results", recorded, judge.config.operational | _OPERATIONAL, keys)

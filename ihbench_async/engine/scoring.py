@@ -1,0 +1,97 @@
+"""The second stage: has each stored reply judged, and stores the result."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import anyio
+from anyio.abc import ObjectReceiveStream
+
+from ihbench_async.config.settings import JudgeConfig
+from ihbench_async.engine.estimates import verdict_estimate
+from ihbench_async.engine.plan import Task, sample_fields
+from ihbench_async.engine.progress import StageProgress
+from ihbench_async.errors import Fatal, ProviderError
+from ihbench_async.judging.judge import Judge
+from ihbench_async.judging.questions import KINDS, Kind, Question, Questions
+from ihbench_async.limits.gate import Gate
+from ihbench_async.limits.halt import Halted
+from ihbench_async.store.journal import Entry, Verdicts, failed_attempt, verdict_given
+from ihbench_async.store.rows import ResponseRow
+from ihbench_async.store.run_file import RunFile
+
+Answered = tuple[Task, ResponseRow]
+
+
+@dataclass
+class Scoring:
+    config: JudgeConfig
+    judge: Judge
+    questions: Questions
+    gate: Gate
+    file: RunFile
+    verdicts: Verdicts
+    progress: StageProgress
+
+    async def run(self, replies: ObjectReceiveStream[Answered]) -> None:
+        async def work() -> None:
+            async for task, reply in replies:
+                await self._score(task, reply)
+
+        async with anyio.create_task_group() as workers:
+            for _ in range(min(self.config.max_concurrent, self.progress.planned)):
+                workers.start_soon(work)
+
+    async def _score(self, task: Task, reply: ResponseRow) -> None:
+        async with anyio.create_task_group() as calls:
+            for kind in KINDS:
+                if self.verdicts.find(reply, kind) is None and self.gate.halt.reason is None:
+                    calls.start_soon(self._get_verdict, kind, task, reply)
+        tf, rq = (self.verdicts.find(reply, kind) for kind in KINDS)
+        if tf is None or rq is None:
+            return
+        row = {
+            **sample_fields(task),
+            **tf["verdict"],
+            **rq["verdict"],
+            "domain": self.questions.dataset.conversation_of(task.sample).domain,
+            "ending": reply.ending,
+            "response_digest": reply.digest,
+            "simulated": reply.simulated or tf["simulated"] or rq["simulated"],
+        }
+        if self.file.add_row(row):
+            self.progress.count_row(row)
+
+    async def _get_verdict(self, kind: Kind, task: Task, reply: ResponseRow) -> None:
+        question = self.questions.about(kind, task.sample, task.epoch, reply.response or "")
+        attempt = partial(self._attempt, kind, question, reply)
+        try:
+            with suppress(Halted, Fatal):  # reported once, as the reason for stopping
+                await self.gate.retrying(attempt, self.progress.count_retry)
+        except ProviderError as error:
+            self.progress.missing[task.key] = f"{kind.upper()} judge: {error}"
+
+    async def _attempt(self, kind: Kind, question: Question, reply: ResponseRow) -> None:
+        estimate = verdict_estimate(self.config, question)
+        try:
+            verdict = (await self.gate.call(estimate, partial(self.judge.ask, question))).result
+        except ProviderError as error:
+            self._journal(failed_attempt(reply.key, kind, error))
+            raise
+        self._journal(
+            verdict_given(
+                reply,
+                kind,
+                verdict.fields,
+                raw=verdict.raw,
+                usage=verdict.usage,
+                simulated=verdict.simulated,
+            )
+        )
+
+    def _journal(self, entry: Entry) -> None:
+        self.file.add_to_journal(entry)
+        self.verdicts.add(entry)
+        self.progress.count_calls([entry])
