@@ -42,6 +42,7 @@ class Summary(Scores):
     # With rows missing: each metric's lowest and highest value, however those turn out.
     possible: dict[str, tuple[float, float]] | None
     simulated: bool
+    toy_judge: bool
     by_type: dict[str, Scores]
     by_depth: dict[str, Scores]
 
@@ -61,6 +62,7 @@ def summarize_results(results: Results) -> Summary:
         judged=judged,
         possible=possible or None,
         simulated=any(row.simulated for row in rows),
+        toy_judge=any(row.toy_judge for row in rows),
         by_type=_grouped(sorted(rows, key=_type_order), lambda row: row.interruption_type),
         by_depth=_grouped(sorted(rows, key=lambda row: row.turn_depth), _depth_bin),
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Literal, Protocol
@@ -59,6 +59,7 @@ class Reply:
     audio: Audio | None = None
     first_token_s: float | None = None  # from the request
     last_token_s: float | None = None  # if the call went on after it
+    caller_transcript: str | None = None  # the interruption, as the backend's recogniser heard it
     limits: RateLimits | None = None
     simulated: bool = False
 
@@ -106,6 +107,13 @@ class Backend:
 
     def __init__(self, config: ModelConfig) -> None:
         self.config = config
+        # Work that is worth keeping across resumes, such as transcripts. A run journals these.
+        self._notes: dict[str, str] = {}
+        self._on_note: Callable[[str, str], object] = lambda key, text: None
+
+    def _note(self, key: str, text: str) -> None:
+        self._notes[key] = text
+        self._on_note(key, text)
 
     @property
     def base_url(self) -> str:

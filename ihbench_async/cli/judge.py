@@ -24,6 +24,7 @@ def judge(
         jobs=(Job(name=output.stem, responses=responses, results=output),),
         judge=judging.load(),
         judge_prompts=judging.judge_prompts,
+        both_orders=judging.both_orders,
         dataset=data.load(),
         **options.for_plan(),
     )

@@ -145,6 +145,10 @@ class JudgeFlags:
         Path | None, Option(help="A folder with your own prompt templates.")
     ] = None
 
+    both_orders: Annotated[
+        bool, Option("--both-orders", help="Also judge TF with A and B swapped, for the audit.")
+    ] = False
+
     def load(self) -> "JudgeConfig":
         from ihbench_async.config.loading import load_judge_config
 

@@ -34,6 +34,7 @@ def run(
         jobs=jobs,
         judge=judging.load(),
         judge_prompts=judging.judge_prompts,
+        both_orders=judging.both_orders,
         dataset=data.load(),
         epochs=epochs,
         **options.for_plan(),

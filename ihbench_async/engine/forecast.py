@@ -10,7 +10,6 @@ from ihbench_async.engine.estimates import TYPICAL_REPLY_TOKENS, verdict_estimat
 from ihbench_async.engine.preflight import Ready, ReadyJob, ReadyJudge, ReadyModel
 from ihbench_async.engine.schedule import plan_walks
 from ihbench_async.errors import UsageError
-from ihbench_async.judging.questions import KINDS
 from ihbench_async.store.journal import Verdicts
 from ihbench_async.usage import CHARACTERS_PER_TOKEN, Usage
 
@@ -75,7 +74,7 @@ def _of_judge(jobs: Iterable[ReadyJob], judge: ReadyJudge) -> Forecast:
             if reply is None and job.model is None:
                 continue
             text = (reply.response or "") if reply else _TYPICAL_REPLY
-            for kind in KINDS:
+            for kind in judge.questions.kinds:
                 if not (reply and verdicts.find(reply, kind)):
                     question = judge.questions.about(kind, task.sample, task.epoch, text)
                     calls.append(verdict_estimate(judge.config, question))

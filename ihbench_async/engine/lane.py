@@ -16,7 +16,7 @@ from ihbench_async.engine.progress import JobProgress, StageProgress
 from ihbench_async.engine.scoring import Answered, Scoring
 from ihbench_async.judging.judge import Judge
 from ihbench_async.limits.gate import Gate, Gates
-from ihbench_async.store.journal import Verdicts
+from ihbench_async.store.journal import Verdicts, note_taken, notes
 from ihbench_async.store.rows import ResponseRow, key_of, read_results, response_id
 from ihbench_async.store.run_file import RunFile, Stored
 
@@ -53,6 +53,8 @@ class Lane:
             config, url=backend.base_url, model=config.served_model, slots=config.max_workers
         )
         file = self._open(model.stored, kept, progress)
+        backend._notes |= notes(model.stored.journal)
+        backend._on_note = lambda key, text: file.add_to_journal(note_taken(key, text))
         self.inference = Inference(
             backend, model.script, gate, file, progress, suffixed, self._pass_on
         )

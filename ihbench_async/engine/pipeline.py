@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import anyio
 import anyio.to_thread
 
-from ihbench_async.backends.chat_client import chat_url, open_chat_client
 from ihbench_async.engine.forecast import require_prices
 from ihbench_async.engine.lane import Lane
 from ihbench_async.engine.outcome import Outcome
@@ -17,7 +16,7 @@ from ihbench_async.engine.plan import Plan
 from ihbench_async.engine.preflight import Ready, preflight
 from ihbench_async.engine.progress import JobProgress
 from ihbench_async.errors import StorageError, UsageError
-from ihbench_async.judging.judge import Judge
+from ihbench_async.judging.judge import open_judge
 from ihbench_async.limits.gate import Gates
 from ihbench_async.limits.halt import Halt
 from ihbench_async.store.run_file import locked
@@ -81,10 +80,8 @@ async def _assemble(
     lanes = [Lane(job, gates, files) for job in ready.jobs]
     if ready.judge is not None:
         config = ready.judge.config
-        judge = Judge(config, await clients.enter_async_context(open_chat_client(config)))
-        gate = gates.open(
-            config, url=chat_url(config), model=config.model, slots=config.max_concurrent
-        )
+        judge = await clients.enter_async_context(open_judge(config))
+        gate = gates.open(config, url=judge.url, model=config.model, slots=config.max_concurrent)
     for lane, job in zip(lanes, ready.jobs, strict=True):
         if job.model:
             lane.open_inference(job.model, plan.epochs)

@@ -39,6 +39,7 @@ class Plan:
     jobs: tuple[Job, ...]
     judge: JudgeConfig | None = None
     judge_prompts: Path | None = None
+    both_orders: bool = False
     epochs: int = 1
     limit: int | None = None
     protocol: Protocol = "default"

@@ -12,7 +12,6 @@ from typing import Any
 from ihbench_async.audio.decode import ClipFile, inspect_clips
 from ihbench_async.backends.base import Backend
 from ihbench_async.backends.registry import create_backend
-from ihbench_async.config.loading import with_key
 from ihbench_async.config.settings import EndpointConfig, JudgeConfig, ModelConfig
 from ihbench_async.dataset.model import (
     ClipId,
@@ -26,6 +25,7 @@ from ihbench_async.engine.plan import Job, Plan, Task
 from ihbench_async.engine.script import Script
 from ihbench_async.errors import DataError, UsageError
 from ihbench_async.files.digest import json_digest
+from ihbench_async.judging.judge import ready_config
 from ihbench_async.judging.questions import Questions
 from ihbench_async.judging.templates import Prompts
 from ihbench_async.store.manifest import Manifest, describe_run, planned_keys
@@ -80,10 +80,9 @@ def preflight(plan: Plan, *, needs_keys: bool = True) -> Ready:
     }
     judge = None
     if plan.judge is not None:
-        config = with_key(plan.judge, "OPENAI_API_KEY") if needs_keys else plan.judge
-        judge = ReadyJudge(
-            config, Questions(plan.dataset, Prompts(plan.judge_prompts), plan.protocol)
-        )
+        prompts = Prompts(plan.judge_prompts)
+        questions = Questions(plan.dataset, prompts, plan.protocol, plan.both_orders)
+        judge = ReadyJudge(ready_config(plan.judge, needs_key=needs_keys), questions)
     listens = any(not backend.config.text_only for backend in backends.values())
     clips = inspect_clips(clip_paths(plan.dataset)) if listens else {}
     jobs = [_prepare(plan, job, backends.get(job.name), clips, judge) for job in plan.jobs]
@@ -121,7 +120,13 @@ def _prepare(
     manifest.responses = _relative(job.responses, job.results.parent)
     manifest.responses_settings = source.settings if source else None
     results = Stored(job.results, manifest, overwrite=plan.overwrite)
-    return ReadyJob(job, tasks, replies, model, results, _current(results, replies))
+    current = _current(results, replies)
+    if plan.both_orders:
+        # A row with one order is made again from the journal, once the other has been judged.
+        for task in tasks:
+            if "tf_swapped_choice" not in current.get(task.key, {}):
+                current.pop(task.key, None)
+    return ReadyJob(job, tasks, replies, model, results, current)
 
 
 def _relative(path: Path, folder: Path) -> str | None:

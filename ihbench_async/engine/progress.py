@@ -29,6 +29,7 @@ class StageProgress:
     retries: int = 0
     missing: dict[Key, str] = field(default_factory=dict)  # with the reason
     simulated: bool = False
+    toy_judge: bool = False
     tf_wins: float = 0
     rq_passes: int = 0
     _usage: Usage = field(default_factory=Usage)
@@ -42,12 +43,13 @@ class StageProgress:
         for record in records:
             if usage := usage_from_json(record.get("usage")):
                 self._usage += usage
-            elif "error" not in record:
+            elif "usage" in record and "error" not in record:
                 self._calls_without_usage += 1
 
     def count_row(self, row: Mapping[str, Any]) -> None:
         self.done += 1
         self.simulated |= bool(row.get("simulated"))
+        self.toy_judge |= bool(row.get("toy_judge"))
         self.tf_wins += float(row.get("tf_win_score") or 0)
         self.rq_passes += bool(row.get("rq_pass"))
 

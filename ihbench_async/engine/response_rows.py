@@ -21,6 +21,7 @@ def reply_fields(call: Call[Reply], pacer: Pacer | None, *, first: bool) -> dict
         "ending": "silent" if silent else reply.ending,
         "ending_detail": reply.ending_detail,
         "messages": [vars(message) for message in reply.messages],
+        "caller_transcript": reply.caller_transcript,
         "usage": usage_to_json(reply.usage),
         "timing": _timing(call, pacer, first),
         "simulated": reply.simulated,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import anyio
 from anyio.abc import ObjectReceiveStream
@@ -15,7 +16,8 @@ from ihbench_async.engine.plan import Task, sample_fields
 from ihbench_async.engine.progress import StageProgress
 from ihbench_async.errors import Fatal, ProviderError
 from ihbench_async.judging.judge import Judge
-from ihbench_async.judging.questions import KINDS, Kind, Question, Questions
+from ihbench_async.judging.questions import Kind, Question, Questions
+from ihbench_async.judging.signals import reply_signals, words
 from ihbench_async.limits.gate import Gate
 from ihbench_async.limits.halt import Halted
 from ihbench_async.store.journal import Entry, Verdicts, failed_attempt, verdict_given
@@ -46,23 +48,31 @@ class Scoring:
 
     async def _score(self, task: Task, reply: ResponseRow) -> None:
         async with anyio.create_task_group() as calls:
-            for kind in KINDS:
+            for kind in self.questions.kinds:
                 if self.verdicts.find(reply, kind) is None and self.gate.halt.reason is None:
                     calls.start_soon(self._get_verdict, kind, task, reply)
-        tf, rq = (self.verdicts.find(reply, kind) for kind in KINDS)
-        if tf is None or rq is None:
+        found = [self.verdicts.find(reply, kind) for kind in self.questions.kinds]
+        if None in found:
             return
-        row = {
-            **sample_fields(task),
-            **tf["verdict"],
-            **rq["verdict"],
-            "domain": self.questions.dataset.conversation_of(task.sample).domain,
-            "ending": reply.ending,
-            "response_digest": reply.digest,
-            "simulated": reply.simulated or tf["simulated"] or rq["simulated"],
-        }
+        row = self._result_row(task, reply, [entry for entry in found if entry])
         if self.file.add_row(row):
             self.progress.count_row(row)
+
+    def _result_row(self, task: Task, reply: ResponseRow, entries: list[Entry]) -> dict[str, Any]:
+        dataset, text = self.questions.dataset, reply.response or ""
+        conversation = dataset.conversation_of(task.sample)
+        return {
+            **sample_fields(task),
+            **{name: value for entry in entries for name, value in entry["verdict"].items()},
+            **reply_signals(conversation, task.sample, text),
+            "response_words": len(words(text)),
+            "baseline_words": len(words(dataset.baseline(*task) or "")),
+            "domain": conversation.domain,
+            "ending": reply.ending,
+            "response_digest": reply.digest,
+            "simulated": reply.simulated or any(entry["simulated"] for entry in entries),
+            "toy_judge": self.judge.toy,
+        }
 
     async def _get_verdict(self, kind: Kind, task: Task, reply: ResponseRow) -> None:
         question = self.questions.about(kind, task.sample, task.epoch, reply.response or "")

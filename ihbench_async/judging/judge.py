@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
-from ihbench_async.backends.chat_client import ChatClient
+from ihbench_async.backends.chat_client import ChatClient, chat_url, open_chat_client
+from ihbench_async.config.loading import with_key
 from ihbench_async.config.settings import JudgeConfig
 from ihbench_async.errors import Transient
 from ihbench_async.judging.questions import Question
@@ -25,10 +28,37 @@ class Verdict:
     simulated: bool
 
 
-class Judge:
+class Judge(Protocol):
+    @property
+    def url(self) -> str:
+        """With the key and the model, this names the quota that it draws on."""
+
+    @property
+    def toy(self) -> bool:
+        """Whether it is too small to judge, so that its scores only check the pipeline."""
+
+    async def ask(self, question: Question) -> Verdict: ...
+
+
+def ready_config(config: JudgeConfig, *, needs_key: bool) -> JudgeConfig:
+    """Raises `UsageError` for whatever would keep the judge from starting."""
+    chat_url(config)
+    return with_key(config, "OPENAI_API_KEY") if needs_key else config
+
+
+@asynccontextmanager
+async def open_judge(config: JudgeConfig) -> AsyncIterator[Judge]:
+    async with open_chat_client(config) as client:
+        yield ChatJudge(config, client)
+
+
+class ChatJudge:
+    toy = False
+
     def __init__(self, config: JudgeConfig, client: ChatClient) -> None:
         self._config = config
         self._client = client
+        self.url = chat_url(config)
 
     async def ask(self, question: Question) -> Verdict:
         with deadline(self._config.timeout_s, "waiting for the verdict"):

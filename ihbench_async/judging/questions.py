@@ -12,8 +12,7 @@ from ihbench_async.dataset.model import Dataset, Message, Sample
 from ihbench_async.judging import verdicts
 from ihbench_async.judging.templates import ChatMessages, Prompts
 
-Kind = Literal["tf", "rq"]
-KINDS: tuple[Kind, ...] = ("tf", "rq")
+Kind = Literal["tf", "rq", "tf_swapped"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,7 @@ class Question:
     schema_name: str
     schema: dict[str, Any]
     read_answer: Callable[[str], dict[str, Any]]
+    criteria: tuple[str, ...] = ()  # of a recovery-quality question
 
 
 def model_position(sample_id: str, epoch: int, protocol: Protocol) -> verdicts.Position:
@@ -37,28 +37,36 @@ class Questions:
     dataset: Dataset
     prompts: Prompts
     protocol: Protocol
+    both_orders: bool = False
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return ("tf", "rq", "tf_swapped") if self.both_orders else ("tf", "rq")
 
     def about(self, kind: Kind, sample: Sample, epoch: int, reply: str) -> Question:
         history = self.dataset.conversation_of(sample).messages[: sample.message_index + 1]
-        if kind == "tf":
-            return self._task_fulfillment(history, sample, epoch, reply)
+        if kind != "rq":
+            return self._task_fulfillment(history, sample, epoch, reply, kind)
         return Question(
             self.prompts.recovery_quality(history, sample.rq_criteria, reply),
             "recovery_quality",
             verdicts.rq_schema(len(sample.rq_criteria)),
             lambda answer: verdicts.rq_fields(answer, sample.rq_criteria),
+            sample.rq_criteria,
         )
 
     def _task_fulfillment(
-        self, history: tuple[Message, ...], sample: Sample, epoch: int, reply: str
+        self, history: tuple[Message, ...], sample: Sample, epoch: int, reply: str, kind: Kind
     ) -> Question:
         baseline = self.dataset.baseline(sample, epoch)
         assert baseline is not None, "baselines are checked before a run starts"
         position = model_position(sample.id, epoch, self.protocol)
+        if kind == "tf_swapped":
+            position = "B" if position == "A" else "A"
         reply_a, reply_b = (reply, baseline) if position == "A" else (baseline, reply)
         return Question(
             self.prompts.task_fulfillment(history, sample.tf_criterion, reply_a, reply_b),
             "task_fulfillment",
             verdicts.TF_SCHEMA,
-            lambda answer: verdicts.tf_fields(answer, position),
+            lambda answer: verdicts.tf_fields(answer, position, prefix=kind),
         )

@@ -67,17 +67,18 @@ def rq_schema(criteria: int) -> dict[str, Any]:
     )
 
 
-def tf_fields(answer: str, model_position: Position) -> dict[str, Any]:
+def tf_fields(answer: str, model_position: Position, prefix: str = "tf") -> dict[str, Any]:
     """The task-fulfillment part of a result row."""
     comparison = _parsed(_Comparison, answer)
-    return {
-        "tf_win_score": int(comparison.choice == model_position),
-        "tf_choice": comparison.choice,
-        "tf_model_position": model_position,
-        "tf_comparison_rationale": comparison.comparison_rationale,
-        "tf_rationale_a": comparison.rationale_a,
-        "tf_rationale_b": comparison.rationale_b,
+    fields = {
+        "win_score": int(comparison.choice == model_position),
+        "choice": comparison.choice,
+        "model_position": model_position,
+        "comparison_rationale": comparison.comparison_rationale,
+        "rationale_a": comparison.rationale_a,
+        "rationale_b": comparison.rationale_b,
     }
+    return {f"{prefix}_{name}": value for name, value in fields.items()}
 
 
 def rq_fields(answer: str, criteria: Sequence[str]) -> dict[str, Any]:

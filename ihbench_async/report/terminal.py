@@ -12,6 +12,7 @@ from rich.table import Table
 from ihbench_async.analysis.scores import METRICS, Estimate, Scores, Summary
 
 SIMULATED_NOTE = "SIMULATED: replies or verdicts came from the simulator. They measure no model."
+TOY_NOTE = "PIPELINE CHECK: the judge is too small to judge. These are not benchmark scores."
 _TITLES = {"tf_win_rate": "TF win rate", "rq_pass_rate": "RQ pass rate", "rq_avg_score": "RQ score"}
 _PIPE_WIDTH = 200
 
@@ -47,10 +48,13 @@ def print_scores(summaries: Mapping[str, Summary]) -> None:
     out.print("\nn counts samples. In brackets: 95% bootstrap intervals.", style="dim")
     if any(summary.simulated for summary in summaries.values()):
         out.print(SIMULATED_NOTE, style="bold yellow")
+    if any(summary.toy_judge for summary in summaries.values()):
+        out.print(TOY_NOTE, style="bold yellow")
 
 
 def _label(name: str, summary: Summary) -> str:
-    marks = ["simulated"] * summary.simulated + ["incomplete"] * bool(summary.possible)
+    marks = ["simulated"] * summary.simulated + ["toy judge"] * summary.toy_judge
+    marks += ["incomplete"] * bool(summary.possible)
     return f"{name} ({', '.join(marks)})" if marks else name
 
 

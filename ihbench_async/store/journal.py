@@ -34,6 +34,14 @@ def verdict_given(
     return _entry(reply.key, call, usage) | judged | {"simulated": simulated}
 
 
+def note_taken(key: str, text: str) -> Entry:
+    return {"note": key, "text": text}
+
+
+def notes(entries: Iterable[Entry]) -> dict[str, str]:
+    return {entry["note"]: entry["text"] for entry in entries if "note" in entry}
+
+
 class Verdicts:
     """The journal's verdicts. Each holds only for the very reply that it judged."""
 

@@ -68,6 +68,7 @@ class ResultRow(_Row):
     tf_win_score: float | None = Field(default=None, ge=0, le=1)
     rq_pass: bool | None = None
     rq_score: float | None = Field(default=None, ge=0, le=1)
+    toy_judge: bool = False
 
     @model_validator(mode="before")
     @classmethod
