@@ -1,0 +1,39 @@
+PYTHON ?= python3
+PIP = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo demo-local test lint format bench
+
+demo: .venv-demo/ready
+	.venv-demo/bin/ihbench demo --output-dir runs/demo --overwrite
+
+demo-local: .venv/ready
+	.venv/bin/ihbench run --config local-cpu --judge-config judge-local --dataset sample \
+		--output-dir runs/demo-local
+
+test: lint
+	.venv/bin/pytest
+
+lint: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+format: .venv/ready
+	.venv/bin/ruff check --fix .
+	.venv/bin/ruff format .
+
+bench: .venv/ready
+	.venv/bin/python -m bench
+
+.venv-demo/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/python $(PIP) --editable .
+	touch $@
+
+# torch goes in first, so that nothing else gets to choose its build.
+.venv/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/python $(PIP) torch
+	.venv/bin/python $(PIP) --editable '.[dev]'
+	touch $@
