@@ -1,27 +1,29 @@
-"""TF and RQ: epochs are averaged per sample, then samples are averaged."""
+"""One run's scores, with its counts, signals, latency and cost."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from statistics import fmean
 
-from ihbench_async.analysis.intervals import bootstrap
+import numpy as np
+
+from ihbench_async.analysis.estimates import Estimate, Measure, by_sample, estimate
+from ihbench_async.analysis.intervals import IntervalKind
 from ihbench_async.dataset.model import INTERRUPTION_TYPES
-from ihbench_async.store.rows import Key, ResultRow, Results
+from ihbench_async.store.rows import ResultRow, Results
 
-METRICS = {"tf_win_rate": "tf_win_score", "rq_pass_rate": "rq_pass", "rq_avg_score": "rq_score"}
+METRICS: dict[str, Measure] = {
+    "tf_win_rate": attrgetter("tf_win_score"),
+    "rq_pass_rate": attrgetter("rq_pass"),
+    "rq_avg_score": attrgetter("rq_score"),
+}
+HEADLINE_METRICS = ("tf_win_rate", "rq_pass_rate")  # the paper's TF and RQ
+SIGNALS = ("repeated_share", "continuation")
+LATENCIES = ("first_token_s", "reply_s", "speech_end_to_first_token_s")
 _DEPTH_BIN = 5
-
-
-@dataclass(frozen=True, kw_only=True)
-class Estimate:
-    """A mean with its 95% interval; None where there is nothing to compute it from."""
-
-    value: float | None = None
-    low: float | None = None
-    high: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,23 @@ class Scores:
     tf_win_rate: Estimate
     rq_pass_rate: Estimate
     rq_avg_score: Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Percentiles:
+    n: int  # replies
+    p50: float
+    p90: float
+    p99: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    """Dollars, or None if unknown."""
+
+    model: float | None
+    judge: float | None
+    model_per_1000_replies: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,34 +62,50 @@ class Summary(Scores):
     possible: dict[str, tuple[float, float]] | None
     simulated: bool
     toy_judge: bool
+    ci: IntervalKind
     by_type: dict[str, Scores]
     by_depth: dict[str, Scores]
+    by_domain: dict[str, Scores]
+    endings: dict[str, int]
+    signals: dict[str, Estimate]
+    latency: dict[str, Percentiles | None]
+    cost_usd: Cost
 
 
-def summarize_results(results: Results) -> Summary:
+def summarize_results(results: Results, ci: IntervalKind = "bootstrap") -> Summary:
+    def scored(groups: Mapping[str, list[ResultRow]]) -> dict[str, Scores]:
+        return {name: _scores(group, ci) for name, group in groups.items()}
+
     rows = results.rows
-    judged = sum(all(getattr(row, f) is not None for f in METRICS.values()) for row in rows)
-    possible = {
-        metric: _possible(_by_sample(rows, field), results.planned)
-        for metric, field in METRICS.items()
-        if judged < len(results.planned)
-    }
+    judged = sum(row.judged for row in rows)
+    complete = judged == len(results.planned)
     return Summary(
-        **vars(_scores(rows)),
+        **vars(_scores(rows, ci)),
         planned=len(results.planned),
         answered=results.answered,
         judged=judged,
-        possible=possible or None,
-        simulated=any(row.simulated for row in rows),
-        toy_judge=any(row.toy_judge for row in rows),
-        by_type=_grouped(sorted(rows, key=_type_order), lambda row: row.interruption_type),
-        by_depth=_grouped(sorted(rows, key=lambda row: row.turn_depth), _depth_bin),
+        possible=None if complete else {m: _possible(results, METRICS[m]) for m in METRICS},
+        simulated=results.simulated,
+        toy_judge=results.toy_judge,
+        ci=ci,
+        by_type=scored(rows_by_type(rows)),
+        by_depth=scored(_grouped(sorted(rows, key=attrgetter("turn_depth")), _depth_bin)),
+        by_domain=scored(dict(sorted(_grouped(rows, attrgetter("domain")).items()))),
+        endings=dict(sorted(Counter(row.ending for row in rows if row.ending).items())),
+        signals={name: estimate(rows, attrgetter(name), ci) for name in SIGNALS},
+        latency={name: _latency(results, name) for name in LATENCIES},
+        cost_usd=_cost(results),
     )
 
 
-def _type_order(row: ResultRow) -> tuple[int, str]:
-    kind, known = row.interruption_type, INTERRUPTION_TYPES
+def type_order(kind: str) -> tuple[int, str]:
+    known = INTERRUPTION_TYPES
     return known.index(kind) if kind in known else len(known), kind
+
+
+def rows_by_type(rows: Iterable[ResultRow]) -> dict[str, list[ResultRow]]:
+    groups = _grouped(rows, attrgetter("interruption_type"))
+    return {kind: groups[kind] for kind in sorted(groups, key=type_order)}
 
 
 def _depth_bin(row: ResultRow) -> str:
@@ -78,40 +113,44 @@ def _depth_bin(row: ResultRow) -> str:
     return f"{first}-{first + _DEPTH_BIN - 1}"
 
 
-def _grouped(rows: Iterable[ResultRow], label: Callable[[ResultRow], str]) -> dict[str, Scores]:
+def _grouped(
+    rows: Iterable[ResultRow], label: Callable[[ResultRow], str | None]
+) -> dict[str, list[ResultRow]]:
     groups = defaultdict(list)
     for row in rows:
-        groups[label(row)].append(row)
-    return {name: _scores(group) for name, group in groups.items()}
+        if name := label(row):
+            groups[name].append(row)
+    return groups
 
 
-def _scores(rows: Sequence[ResultRow]) -> Scores:
-    values = {metric: _by_sample(rows, field) for metric, field in METRICS.items()}
-    scored = {sample_id for by_sample in values.values() for sample_id in by_sample}
-    return Scores(n=len(scored), **{metric: _estimate(each) for metric, each in values.items()})
+def _scores(rows: Sequence[ResultRow], ci: IntervalKind) -> Scores:
+    scored = {row.sample_id for row in rows if any(m(row) is not None for m in METRICS.values())}
+    estimates = {metric: estimate(rows, measure, ci) for metric, measure in METRICS.items()}
+    return Scores(n=len(scored), **estimates)
 
 
-def _by_sample(rows: Iterable[ResultRow], field: str) -> dict[str, list[float]]:
-    values = defaultdict(list)
-    for row in rows:
-        if (value := getattr(row, field)) is not None:
-            values[row.sample_id].append(float(value))
-    return dict(values)
-
-
-def _estimate(by_sample: dict[str, list[float]]) -> Estimate:
-    # In id order, so that the order in which replies came in can't move the interval.
-    means = [fmean(by_sample[sample_id]) for sample_id in sorted(by_sample)]
-    if len(means) < 2:
-        return Estimate(value=means[0] if means else None)
-    low, high = bootstrap(means)
-    return Estimate(value=fmean(means), low=low, high=high)
-
-
-def _possible(by_sample: dict[str, list[float]], planned: Collection[Key]) -> tuple[float, float]:
+def _possible(results: Results, measure: Measure) -> tuple[float, float]:
+    values = {sample_id: each for (_, sample_id), each in by_sample(results.rows, measure).items()}
     lowest, highest = [], []
-    for sample_id, epochs in Counter(sample_id for sample_id, _ in planned).items():
-        known = by_sample.get(sample_id, [])
+    for sample_id, epochs in Counter(sample_id for sample_id, _ in results.planned).items():
+        known = values.get(sample_id, [])
         lowest.append(sum(known) / epochs)
         highest.append((sum(known) + epochs - len(known)) / epochs)
     return fmean(lowest), fmean(highest)
+
+
+def _latency(results: Results, name: str) -> Percentiles | None:
+    timings = (
+        reply.timing or {} for key, reply in results.replies.items() if key in results.planned
+    )
+    seconds = [value for timing in timings if (value := timing.get(name)) is not None]
+    if not seconds:
+        return None
+    p50, p90, p99 = map(float, np.percentile(seconds, (50, 90, 99)))
+    return Percentiles(n=len(seconds), p50=p50, p90=p90, p99=p99)
+
+
+def _cost(results: Results) -> Cost:
+    model, replies = results.model_cost, len(results.replies)
+    each = None if model is None or not replies else 1000 * model / replies
+    return Cost(model=model, judge=results.judge_cost, model_per_1000_replies=each)

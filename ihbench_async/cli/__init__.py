@@ -8,7 +8,21 @@ from typing import Annotated
 import typer
 
 from ihbench_async._version import __version__
-from ihbench_async.cli import check, demo, infer, judge, models, run, simulate, summarize, validate
+from ihbench_async.cli import (
+    analyze,
+    check,
+    compare,
+    demo,
+    infer,
+    judge,
+    merge,
+    models,
+    report,
+    run,
+    simulate,
+    summarize,
+    validate,
+)
 from ihbench_async.cli.options import Exit, with_option_groups
 from ihbench_async.errors import IHBenchError, UsageError
 
@@ -25,6 +39,9 @@ for command in (
     infer.infer,
     judge.judge,
     summarize.summarize,
+    compare.compare,
+    report.report,
+    merge.merge,
     demo.demo,
     check.check,
     models.models,
@@ -32,6 +49,7 @@ for command in (
     simulate.simulate,
 ):
     app.command()(with_option_groups(command))
+app.add_typer(analyze.app, name="analyze")
 
 
 def _show_version(asked: bool) -> None:

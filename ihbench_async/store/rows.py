@@ -4,21 +4,34 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, ValidationError, WrapValidator, model_validator
 
 from ihbench_async.errors import DataError
 from ihbench_async.files.digest import digest
 from ihbench_async.files.reading import Record, read_records, with_plain_keys
 from ihbench_async.files.schema import AnySpelling, Identifier, Schema, parse
 from ihbench_async.store.manifest import Manifest, planned_keys, read_manifest
+from ihbench_async.store.spending import stored_cost
 
 Key = tuple[str, int]  # sample id without its suffix, epoch
 
 _SUFFIX = re.compile(r"(.*)_epoch(\d+)", re.DOTALL)
+
+
+def _or_none(value: Any, validate: Any) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        return None
+
+
+# No score rests on such a field, so another tool's shape for it doesn't make a file unreadable.
+T = TypeVar("T")
+Detail = Annotated[T | None, WrapValidator(_or_none)]
 
 
 def response_id(key: Key, *, suffixed: bool) -> str:
@@ -53,10 +66,18 @@ class _Row(Schema):
 class ResponseRow(_Row):
     response: str | None  # the toolkit writes null where it got no text
     ending: str | None = None
+    timing: Detail[dict[str, float | None]] = None
+    usage: Detail[dict[str, int]] = None
 
     @property
     def digest(self) -> str:
         return digest((self.response or "").encode())
+
+
+class Assessment(Schema):
+    criterion: str
+    met: bool
+    rationale: str = ""
 
 
 class ResultRow(_Row):
@@ -69,6 +90,22 @@ class ResultRow(_Row):
     rq_pass: bool | None = None
     rq_score: float | None = Field(default=None, ge=0, le=1)
     toy_judge: bool = False
+    tf_model_position: Detail[str] = None
+    tf_comparison_rationale: Detail[str] = None
+    tf_swapped_win_score: Detail[float] = None
+    rq_assessments: Detail[tuple[Assessment, ...]] = None
+    repeated_share: Detail[float] = None
+    continuation: Detail[float] = None
+    response_words: Detail[int] = None
+    baseline_words: Detail[int] = None
+    domain: Detail[str] = None
+    ending: Detail[str] = None
+    response_digest: Detail[str] = None
+    fingerprint: Detail[str] = None
+
+    @property
+    def judged(self) -> bool:
+        return None not in (self.tf_win_score, self.rq_pass, self.rq_score)
 
     @model_validator(mode="before")
     @classmethod
@@ -106,23 +143,78 @@ def read_rows(schema: type[R], path: Path) -> tuple[dict[Key, R], Manifest | Non
     return parse_rows(schema, records, faults), manifest
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Results:
+    """A results file, with what the files round it add. Costs are dollars, or None if unknown."""
+
+    path: Path
     rows: tuple[ResultRow, ...]
     planned: frozenset[Key]
-    answered: int
-    manifest: Manifest | None
+    manifest: Manifest | None = None
+    replies: Mapping[Key, ResponseRow] = field(default_factory=dict)
+    model_cost: float | None = None
+    judge_cost: float | None = None
+
+    @property
+    def answered(self) -> int:
+        return len(self.planned & (self.replies.keys() | {row.key for row in self.rows}))
+
+    @property
+    def simulated(self) -> bool:
+        return any(row.simulated for row in (*self.rows, *self.replies.values()))
+
+    @property
+    def toy_judge(self) -> bool:
+        return any(row.toy_judge for row in self.rows)
+
+    @property
+    def model_settings(self) -> Mapping[str, Any]:
+        return (self.manifest and self.manifest.responses_settings) or {}
+
+    @property
+    def text_only(self) -> bool:
+        return bool(self.model_settings.get("text_only", self.path.parent.name == "textonly"))
+
+    def reply_to(self, row: ResultRow) -> str | None:
+        """The reply that was judged, if it is still at hand."""
+        reply = self.replies.get(row.key)
+        return reply.response if reply and row.response_digest in (None, reply.digest) else None
 
 
 def read_results(path: Path) -> Results:
     rows, manifest = read_rows(ResultRow, path)
     planned = frozenset(rows.keys() | (planned_keys(manifest) if manifest else ()))
-    answered = set(rows)
-    if (
-        manifest
-        and manifest.responses
-        and (responses := path.parent / manifest.responses).is_file()
-    ):
-        replies, _ = read_rows(ResponseRow, responses)
-        answered |= {key for key, row in replies.items() if row.response is not None}
-    return Results(tuple(rows.values()), planned, len(answered & planned), manifest)
+    replies, model_cost = _read_replies(_responses_path(path, manifest), manifest)
+    return Results(
+        path=path,
+        rows=tuple(rows.values()),
+        planned=planned,
+        manifest=manifest,
+        replies=replies,
+        model_cost=model_cost,
+        judge_cost=stored_cost(path, manifest),
+    )
+
+
+def _responses_path(results: Path, manifest: Manifest | None) -> Path | None:
+    if manifest:
+        return results.parent / manifest.responses if manifest.responses else None
+    # The toolkit's layout: results/[variant/]NAME.jsonl beside responses/[variant/]NAME.jsonl.
+    results = results.absolute()
+    folder = next((each for each in results.parents[:2] if each.name == "results"), None)
+    return folder.with_name("responses") / results.relative_to(folder) if folder else None
+
+
+def _read_replies(
+    path: Path | None, of_results: Manifest | None
+) -> tuple[dict[Key, ResponseRow], float | None]:
+    if path is None or not path.is_file():
+        return {}, None
+    try:
+        rows, manifest = read_rows(ResponseRow, path)
+    except DataError:
+        return {}, None  # the scores don't depend on them
+    if of_results and of_results.responses_settings != (manifest.settings if manifest else None):
+        return {}, None  # another run has taken the file's place
+    replies = {key: row for key, row in rows.items() if row.response is not None}
+    return replies, stored_cost(path, manifest, (row.usage for row in replies.values()))

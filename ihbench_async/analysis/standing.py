@@ -1,0 +1,141 @@
+"""Whether a run may be ranked among the paper's rows, where it stands, and how it departs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from ihbench_async.analysis import paper
+from ihbench_async.analysis.estimates import Estimate
+from ihbench_async.analysis.scores import HEADLINE_METRICS, Summary
+from ihbench_async.dataset.model import (
+    Dataset,
+    baselines_digest,
+    conversations_digest,
+    rubrics_digest,
+)
+from ihbench_async.store.manifest import Manifest
+from ihbench_async.store.rows import Results
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """`rank` and `overlaps` go by metric, and are empty if the run is not ranked."""
+
+    not_ranked: str | None = None  # the reason
+    rank: dict[str, int] = field(default_factory=dict)
+    overlaps: dict[str, list[str]] = field(default_factory=dict)
+    departures: list[str]
+
+
+def standing(results: Results, summary: Summary, benchmark: Dataset | None) -> Standing:
+    """`benchmark` is a copy of the real dataset, if one is at hand."""
+    departures = list(_departures(results, summary, benchmark))
+    if reason := _why_not_ranked(results, summary, benchmark):
+        return Standing(not_ranked=reason, departures=departures)
+    rank, overlaps = {}, {}
+    for metric in HEADLINE_METRICS:
+        ours = getattr(summary, metric)
+        theirs = {row.name: getattr(row, metric) for row in paper.paper_rows()}
+        rank[metric] = 1 + sum(each.value > ours.value for each in theirs.values())
+        overlaps[metric] = [name for name, each in theirs.items() if _overlap(ours, each)]
+    return Standing(rank=rank, overlaps=overlaps, departures=departures)
+
+
+def _overlap(first: Estimate, second: Estimate) -> bool:
+    def span(estimate: Estimate) -> list[float]:
+        return [x for x in (estimate.low, estimate.value, estimate.high) if x is not None]
+
+    return min(span(first)) <= max(span(second)) and min(span(second)) <= max(span(first))
+
+
+def _why_not_ranked(results: Results, summary: Summary, benchmark: Dataset | None) -> str | None:
+    if summary.simulated:
+        return "it is simulated"
+    if summary.toy_judge:
+        return "a toy judge scored it"
+    if not summary.judged:
+        return "nothing has been judged"
+    if not _has_published_shape(results):
+        return "its samples are not the benchmark's"
+    if results.manifest:
+        return _other_content(results.manifest, benchmark)
+    if any(row.fingerprint for row in results.rows):
+        return "its manifest is missing, so nothing shows what text it was made on"
+    return None
+
+
+def _has_published_shape(results: Results) -> bool:
+    depths = paper.sample_depths()
+    types = Counter({row.sample_id: row.interruption_type for row in results.rows}.values())
+    return (
+        all(sample_id in depths for sample_id, _ in results.planned)
+        and all(depths[row.sample_id] == row.turn_depth for row in results.rows)
+        and types <= paper.TYPE_COUNTS
+    )
+
+
+def _other_content(manifest: Manifest, benchmark: Dataset | None) -> str | None:
+    if benchmark is None:
+        if manifest.operational.get("dataset_source") == paper.HUB_SOURCE:
+            return None
+        return "its dataset has the benchmark's ids, but nothing shows that it has its text"
+    for key, digest, what in (
+        ("dataset", conversations_digest, "conversations"),
+        ("rubrics", rubrics_digest, "rubrics"),
+        ("baseline", baselines_digest, "baseline replies"),
+    ):
+        if manifest.settings.get(key) != digest(benchmark):
+            return f"its {what} are not the benchmark's"
+    return None
+
+
+def _departures(results: Results, summary: Summary, benchmark: Dataset | None) -> Iterator[str]:
+    if results.manifest:
+        yield from _of_judging(results.manifest)
+        if benchmark is None:
+            yield "baseline: not checked, as no copy of the benchmark is at hand"
+    else:
+        yield "judge, prompts and dataset text: not recorded; only sample ids could be checked"
+    epochs = len({epoch for _, epoch in results.planned})
+    if epochs != paper.EPOCHS:
+        yield f"epochs: {epochs}, not {paper.EPOCHS}"
+    samples, everything = {sample_id for sample_id, _ in results.planned}, paper.sample_depths()
+    if samples < everything.keys():
+        yield f"subset: {len(samples)} of {len(everything)} samples"
+    if lacking := len(samples) * epochs - summary.judged:
+        yield f"missing: {lacking} of {len(samples) * epochs} rows"
+    if results.text_only:
+        yield "input: transcripts, not audio"
+    if results.path.parent.name == "notag":
+        yield "variant: the toolkit's notag"
+    if results.manifest:
+        yield from _of_inference(results.model_settings)
+
+
+def _of_judging(manifest: Manifest) -> Iterator[str]:
+    settings = manifest.settings
+    for key, theirs in paper.JUDGE.items():
+        if (ours := settings.get(key)) != theirs:
+            yield f"judge {key}: {'unset' if ours is None else ours}, not {theirs or 'unset'}"
+    if settings.get("base_url") or settings.get("endpoint_name"):
+        yield "judge endpoint: set by the config, so it may not be OpenAI's"
+    own = manifest.operational.get("judge_prompts_source", "built-in") != "built-in"
+    yield "judge prompts: " + ("your own templates" if own else "our wording, not the paper's")
+    if settings.get("protocol") != "paper":
+        yield "A/B order: alternates between epochs; the paper keeps one"
+
+
+def _of_inference(settings: Mapping[str, object]) -> Iterator[str]:
+    if not settings:
+        yield "pacing and sampling: not recorded with the responses"
+    as_in_paper = {
+        "pace": "none",
+        "session": "sample",
+        "history_modality": "audio",
+        "temperature": 1.0,
+    }
+    for key, theirs in as_in_paper.items():
+        if (ours := settings.get(key, theirs)) != theirs:
+            yield f"{key}: {ours}, not {theirs}"

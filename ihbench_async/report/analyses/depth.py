@@ -1,0 +1,83 @@
+"""`analyze depth`"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from statistics import fmean
+from typing import Any
+
+from ihbench_async.analysis.depth import (
+    TTest,
+    Weights,
+    depth_slope,
+    known_weights,
+    slopes_differ,
+    slopes_differ_from_zero,
+)
+from ihbench_async.errors import UsageError, did_you_mean
+from ihbench_async.report.analyses.common import p_value, run_label, with_runs
+from ihbench_async.report.document import Block, Grid, Heading, Note, number, signed
+from ihbench_async.report.printing import Findings
+from ihbench_async.store.rows import Results
+
+
+def depth_findings(
+    runs: Mapping[str, Results], opened: Collection[str], closed: Collection[str]
+) -> Findings:
+    weights = _weights(runs, opened, closed)
+    slopes = {name: depth_slope(results.rows) for name, results in runs.items()}
+    # A model that was run both ways must not count as two.
+    heard = [name for name, results in runs.items() if not results.text_only] or list(runs)
+    values = {name: value for name in heard if (value := slopes[name].value) is not None}
+    groups = {"all": list(values.values())} | {
+        kind: [value for name, value in values.items() if weights[name] == kind]
+        for kind in ("open", "closed")
+    }
+    means = {kind: _mean_slope(each) for kind, each in groups.items()}
+    contrast = slopes_differ(groups["open"], groups["closed"])
+    rows = [[run_label(n, runs[n]), weights[n] or "unknown", signed(slopes[n])] for n in runs]
+    blocks: list[Block] = [
+        Heading("Depth: the change in the log-odds of a TF win with each turn of the caller's"),
+        Grid(["model", "weights", "slope"], [rows]),
+        Grid(["weights", "models", "mean slope", "against zero"], [_mean_rows(means)]),
+        Note(f"Open minus closed (Welch): {_test(contrast)}."),
+        Note("In brackets: 95% intervals, clustered by conversation.", "aside"),
+    ]
+    if len(heard) < len(runs):
+        blocks.append(Note("Text-only runs are left out of the means and tests.", "aside"))
+    if None in weights.values():
+        blocks.append(Note("Say which unknown weights are --open or --closed.", "aside"))
+    models = {name: {"weights": weights[name], "slope": slopes[name]} for name in runs}
+    return with_runs(
+        runs, {"models": models, "means": means, "open_minus_closed": contrast}, blocks
+    )
+
+
+def _weights(
+    runs: Mapping[str, Results], opened: Collection[str], closed: Collection[str]
+) -> dict[str, Weights | None]:
+    for name in (*opened, *closed):
+        if name not in runs:
+            raise UsageError(f"no results are named {name!r}; {did_you_mean(name, runs)}")
+        if name in opened and name in closed:
+            raise UsageError(f"{name} can't be both --open and --closed")
+    return {
+        name: "open" if name in opened else "closed" if name in closed else known_weights(results)
+        for name, results in runs.items()
+    }
+
+
+def _mean_slope(slopes: list[float]) -> dict[str, Any]:
+    mean = fmean(slopes) if slopes else None
+    return {"n": len(slopes), "slope": mean, "against_zero": slopes_differ_from_zero(slopes)}
+
+
+def _mean_rows(means: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
+    return [
+        [kind, str(mean["n"]), number(mean["slope"], "+.3f"), _test(mean["against_zero"])]
+        for kind, mean in means.items()
+    ]
+
+
+def _test(test: TTest | None) -> str:
+    return f"t {test.t:.2f}, p {p_value(test.p)}" if test else "too few different slopes"

@@ -1,0 +1,101 @@
+"""A sheet for people to label, which shows neither the model nor the judge's verdict.
+
+An item's code is a hash of the reply that it stands for, and also decides which of the two replies
+comes first. Labels are matched by hashing the results again, so there is no key file to lose.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from ihbench_async.analysis.scores import HEADLINE_METRICS, rows_by_type
+from ihbench_async.dataset.model import Dataset
+from ihbench_async.errors import UsageError
+from ihbench_async.files.digest import json_digest
+from ihbench_async.report.datasets import describes, has_baselines_of
+from ihbench_async.report.markup import as_csv
+from ihbench_async.store.rows import ResultRow, Results
+
+_COLUMNS = ("item", "question", "conversation", "criteria", "reply_a", "reply_b", "label", "rater")
+_QUESTIONS = {
+    "tf_win_rate": "Which reply meets the criterion better? Label A or B.",
+    "rq_pass_rate": "Does the reply meet every criterion? Label pass or fail.",
+}
+_TURNS_SHOWN = 4  # the last two rounds, as in the paper
+_SILENCE = "(says nothing)"
+
+
+@dataclass(frozen=True)
+class Item:
+    model: str
+    results: Results
+    row: ResultRow
+    metric: str
+
+    @property
+    def code(self) -> str:
+        """It starts with a letter, so that no spreadsheet takes it for a number."""
+        reply = self.row.response_digest or self.row.tf_comparison_rationale
+        run = [self.results.path.stem, self.results.text_only]
+        return "q" + json_digest([*run, *self.row.key, reply, self.metric])
+
+    @property
+    def model_letter(self) -> str:
+        return "AB"[int(self.code[-1], 16) % 2]
+
+
+def every_item(runs: Mapping[str, Results]) -> Iterator[Item]:
+    for model, results in runs.items():
+        for row in results.rows:
+            yield from (Item(model, results, row, metric) for metric in HEADLINE_METRICS)
+
+
+def label_sheet(runs: Mapping[str, Results], dataset: Dataset | None, per_model: int) -> str:
+    if dataset is None:
+        raise UsageError("the sheet needs the dataset; give it with --dataset")
+    chosen = []
+    for model, results in runs.items():
+        if not (describes(dataset, results) and has_baselines_of(dataset, results)):
+            raise UsageError(f"{results.path}: made on another dataset or baseline than this one")
+        rows = [row for row in results.rows if row.judged and results.reply_to(row) is not None]
+        if not rows:
+            raise UsageError(f"{results.path}: the sheet needs judged replies; none is at hand")
+        chosen += [(model, results, row) for row in stratified(rows, per_model, seed=model)]
+    # All of TF comes first: an RQ item shows the model's reply alone, which would give it away.
+    items = [
+        item
+        for metric in HEADLINE_METRICS
+        for item in sorted((Item(*each, metric) for each in chosen), key=lambda item: item.code)
+    ]
+    return as_csv([_COLUMNS, *(_line(item, dataset) for item in items)])
+
+
+def stratified(rows: Iterable[ResultRow], count: int, seed: str) -> list[ResultRow]:
+    """One epoch each of `count` samples, spread as evenly over the types as their sizes allow."""
+    shuffled = sorted(rows, key=lambda row: row.key)
+    random.Random(seed).shuffle(shuffled)
+    types = rows_by_type({row.sample_id: row for row in shuffled}.values()).values()
+    in_turn = [(turn, row) for of_type in types for turn, row in enumerate(of_type)]
+    return [row for _, row in sorted(in_turn, key=lambda each: each[0])[:count]]
+
+
+def _line(item: Item, dataset: Dataset) -> list[str]:
+    sample = next(each for each in dataset.samples if each.id == item.row.sample_id)
+    history = dataset.conversation_of(sample).messages[: sample.message_index + 1]
+    turns = [
+        f"{'Caller' if turn.role == 'user' else 'Agent'}: {turn.text}"
+        + " [cut off]" * bool(following and following.interruption_type)
+        for turn, following in zip(history, [*history[1:], None], strict=True)
+    ]
+    reply = item.results.reply_to(item.row) or _SILENCE
+    if item.metric == "tf_win_rate":
+        baseline = dataset.baseline(sample, item.row.epoch) or _SILENCE
+        criteria = sample.tf_criterion
+        replies = [reply, baseline] if item.model_letter == "A" else [baseline, reply]
+    else:
+        criteria = "\n".join(f"{at}. {text}" for at, text in enumerate(sample.rq_criteria, 1))
+        replies = [reply, ""]
+    conversation = "\n".join(turns[-_TURNS_SHOWN:])
+    return [item.code, _QUESTIONS[item.metric], conversation, criteria, *replies, "", ""]

@@ -1,0 +1,107 @@
+"""Where the marks of the page's charts go. assets/page.html.j2 draws them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ihbench_async.analysis.estimates import Estimate
+from ihbench_async.analysis.scores import Summary
+from ihbench_async.report.document import TITLES, interval
+from ihbench_async.report.score_tables import label
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 44, 384, 12, 204  # the plot, inside a 400 by 250 picture
+
+
+class Tick(NamedTuple):
+    at: float
+    text: str
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+    low: float
+    high: float
+    title: str
+
+
+class Series(NamedTuple):
+    place: int  # on the leaderboard, from 1; it picks the colour
+    points: list[Point]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_title: str
+    x_ticks: list[Tick]
+    series: list[Series]
+    joined: bool
+
+    @property
+    def y_ticks(self) -> list[Tick]:
+        return [Tick(_y(quarter / 4), f"{quarter / 4:g}") for quarter in range(5)]
+
+
+def _x(share: float) -> float:
+    return round(_LEFT + share * (_RIGHT - _LEFT), 1)
+
+
+def _y(score: float) -> float:
+    return round(_BOTTOM - score * (_BOTTOM - _TOP), 1)
+
+
+def _points(share: float, score: Estimate, title: str) -> list[Point]:
+    if score.value is None:
+        return []
+    ends = (_y(score.value if end is None else end) for end in (score.low, score.high))
+    return [
+        Point(_x(share), _y(score.value), next(ends), next(ends), f"{title}: {interval(score)}")
+    ]
+
+
+def depth_chart(summaries: Mapping[str, Summary], metric: str) -> Chart:
+    found = {span for summary in summaries.values() for span in summary.by_depth}
+    spans = sorted(found, key=lambda span: int(span.partition("-")[0]))
+    series = []
+    for place, (name, summary) in enumerate(summaries.items(), 1):
+        # Side by side, so that intervals don't hide each other.
+        nudge = (place - (len(summaries) + 1) / 2) * min(0.06, 0.5 / len(summaries))
+        points = []
+        for span, scores in summary.by_depth.items():
+            share = (spans.index(span) + 0.5 + nudge) / len(spans)
+            title = f"{label(name, summary)}, depth {span}, n = {scores.n}"
+            points += _points(share, getattr(scores, metric), title)
+        series.append(Series(place, points))
+    ticks = [Tick(_x((at + 0.5) / len(spans)), span) for at, span in enumerate(spans)]
+    return Chart(TITLES[metric], "Caller's turns before the interruption", ticks, series, True)
+
+
+def tradeoff_chart(
+    summaries: Mapping[str, Summary],
+    metric: str,
+    x_title: str,
+    measure: Callable[[Summary], float | None],
+) -> Chart | None:
+    """Models whose measure is unknown are left out. None if that is all of them."""
+    known = {name: x for name, each in summaries.items() if (x := measure(each)) is not None}
+    if not known:
+        return None
+    steps = _round_steps(max(known.values()))
+    series = [
+        Series(place, _points(known[name] / steps[-1], getattr(each, metric), label(name, each)))
+        for place, (name, each) in enumerate(summaries.items(), 1)
+        if name in known
+    ]
+    ticks = [Tick(_x(step / steps[-1]), f"{step:g}") for step in steps]
+    return Chart(TITLES[metric], x_title, ticks, series, False)
+
+
+def _round_steps(highest: float) -> Sequence[float]:
+    rough = (highest or 1) * 1.05 / 5
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(size * power for size in (1, 2, 5, 10) if size * power >= rough)
+    return [step * count for count in range(math.ceil(5 * rough / step) + 1)]

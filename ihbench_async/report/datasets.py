@@ -1,0 +1,74 @@
+"""Finds the dataset that results were made on, among the files at hand. Never downloads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ihbench_async.analysis.paper import FILE_BYTES, HUB_SOURCE
+from ihbench_async.dataset.loading import load_dataset
+from ihbench_async.dataset.model import Dataset, baselines_digest, rubrics_digest
+from ihbench_async.errors import UsageError
+from ihbench_async.store.rows import Results
+
+
+def describes(dataset: Dataset, results: Results) -> bool:
+    """By the rubrics, so that runs which differ only in their system prompt share a dataset."""
+    if results.manifest:
+        return results.manifest.settings.get("rubrics") == rubrics_digest(dataset)
+    return {key[0] for key in results.planned} <= {sample.id for sample in dataset.samples}
+
+
+def has_baselines_of(dataset: Dataset, results: Results) -> bool:
+    manifest = results.manifest
+    return manifest is None or manifest.settings.get("baseline") == baselines_digest(dataset)
+
+
+def find_dataset(runs: Iterable[Results], given: str | None, **options: Any) -> Dataset | None:
+    """`given` is the user's choice of source, and `options` are those of `load_dataset`."""
+    runs = list(runs)
+    if given:
+        dataset = load_dataset(given, **options)
+        if not any(describes(dataset, results) for results in runs):
+            raise UsageError(f"{given}: these results were made on another dataset")
+        return dataset
+    for source in _local_sources(runs):
+        with suppress(UsageError):
+            dataset = load_dataset(source, **options)
+            if any(describes(dataset, results) for results in runs):
+                return dataset
+    return None
+
+
+def find_benchmark(runs: Iterable[Results]) -> Dataset | None:
+    """The released files, known by their sizes: in a run's dataset folder or the hub's cache."""
+    for source in _local_sources(runs):
+        folder = Path(source) if Path(source).is_dir() else Path(source).parent
+        with suppress(OSError, UsageError):
+            if all((folder / name).stat().st_size == size for name, size in FILE_BYTES.items()):
+                return load_dataset(folder)
+    return None
+
+
+def _local_sources(runs: Iterable[Results]) -> Iterator[str]:
+    named = [run.manifest.operational.get("dataset_source") for run in runs if run.manifest]
+    for source in dict.fromkeys([*filter(None, named), HUB_SOURCE]):
+        if source == "sample" or Path(source).exists():
+            yield source
+        elif cached := _in_hub_cache(source):
+            yield cached
+
+
+def _in_hub_cache(source: str) -> str | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    repo, _, revision = source.partition("@")
+    if revision:
+        with suppress(ValueError):  # not a repository's name
+            found = try_to_load_from_cache(
+                repo, "conversations.parquet", revision=revision, repo_type="dataset"
+            )
+            return found if isinstance(found, str) else None
+    return None

@@ -1,0 +1,85 @@
+"""What a command has to say, apart from the format that it is said in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from ihbench_async.analysis.estimates import Estimate
+
+TITLES = {"tf_win_rate": "TF win rate", "rq_pass_rate": "RQ pass rate", "rq_avg_score": "RQ score"}
+SIMULATED_NOTE = "SIMULATED: replies or verdicts came from the simulator. They measure no model."
+TOY_NOTE = "PIPELINE CHECK: the judge is too small to judge. These are not benchmark scores."
+NO_DATA = "no data"
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    tone: Literal["plain", "aside", "warning"] = "plain"
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The first column holds labels, and the others numbers. A section is a list of rows."""
+
+    headings: Sequence[str]
+    sections: Sequence[Sequence[Sequence[str]]]
+
+
+Block = Heading | Note | Bullets | Grid
+
+
+class Marked(Protocol):
+    @property
+    def simulated(self) -> bool: ...
+
+    @property
+    def toy_judge(self) -> bool: ...
+
+
+def marks(run: Marked) -> list[str]:
+    return ["simulated"] * run.simulated + ["toy judge"] * run.toy_judge
+
+
+def labelled(name: str, words: Sequence[str]) -> str:
+    return f"{name} ({', '.join(words)})" if words else name
+
+
+def warnings(runs: Iterable[Marked]) -> Iterator[Note]:
+    runs = list(runs)
+    if any(run.simulated for run in runs):
+        yield Note(SIMULATED_NOTE, "warning")
+    if any(run.toy_judge for run in runs):
+        yield Note(TOY_NOTE, "warning")
+
+
+def number(value: float | None, form: str = ".3f") -> str:
+    return NO_DATA if value is None else format(value, form)
+
+
+def interval(estimate: Estimate, form: str = ".3f", ends: str = ".2f") -> str:
+    if estimate.low is None or estimate.high is None:
+        return number(estimate.value, form)
+    return f"{estimate.value:{form}} [{estimate.low:{ends}}, {estimate.high:{ends}}]"
+
+
+def signed(estimate: Estimate) -> str:
+    return interval(estimate, "+.3f", "+.3f")
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "unknown"
+    return f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:,.2f}"

@@ -1,0 +1,134 @@
+"""The report: one HTML file that needs nothing else."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ihbench_async._version import __version__
+from ihbench_async.analysis.comparability import mismatches
+from ihbench_async.analysis.scores import HEADLINE_METRICS, Summary, summarize_results, type_order
+from ihbench_async.dataset.model import Dataset, Sample, clip_paths
+from ihbench_async.errors import IHBenchError, UsageError
+from ihbench_async.files.writing import write_atomically
+from ihbench_async.report import browser_data, charts, document, score_tables
+from ihbench_async.report.clips import embedded_clips
+from ihbench_async.report.datasets import describes
+from ihbench_async.report.summaries import read_runs
+from ihbench_async.store.rows import Results
+
+_ASSETS = Path(__file__).with_name("assets")
+_MOST_BYTES = 29_000_000  # of data and audio, which leaves the rest of the page room under 30 MB
+
+
+def write_report(
+    results: Sequence[Path], output: Path, dataset: Dataset | None, *, with_audio: bool
+) -> None:
+    """`results` are files or folders. Without `dataset`, the page has no transcripts or audio."""
+    write_page(read_runs(results), output, dataset, with_audio=with_audio)
+
+
+def write_page(
+    runs: Mapping[str, Results], output: Path, dataset: Dataset | None, *, with_audio: bool
+) -> None:
+    if output.suffix.lower() not in (".html", ".htm"):  # nor can it then replace paid-for rows
+        raise UsageError(f"{output}: the report's name must end in .html")
+    summaries = {name: summarize_results(results) for name, results in runs.items()}
+    summaries = dict(sorted(summaries.items(), key=lambda item: _leaderboard_order(item[1])))
+    runs = {name: runs[name] for name in summaries}
+    data = browser_data.packed(runs, dataset)
+    samples = browser_data.shown_samples(runs, dataset) if with_audio else []
+    clips = _clips(dataset, samples, _MOST_BYTES - len(data)) if dataset and samples else {}
+    gaps = list(_gaps(runs, dataset))
+    if len(clips) < len(samples):
+        gaps.append(
+            f"{len(samples) - len(clips)} of {len(samples)} interruptions have no player: "
+            "their audio could not be read, or would have taken the page past 30 MB."
+        )
+    page = _render(**_overview(runs, summaries), gaps=gaps, data=data, clips=clips)
+    write_atomically(output, page.encode(errors="replace"), durable=False)
+
+
+def _leaderboard_order(summary: Summary) -> tuple[bool, float]:
+    tf = summary.tf_win_rate.value
+    return bool(document.marks(summary)), 1 if tf is None else -tf
+
+
+def _clips(dataset: Dataset, samples: Sequence[Sample], room: int) -> dict[str, str]:
+    try:
+        paths = clip_paths(dataset)
+    except (IHBenchError, OSError):
+        return {}
+    return embedded_clips({s.id: paths[s.conversation_id, s.message_index] for s in samples}, room)
+
+
+def _gaps(runs: Mapping[str, Results], dataset: Dataset | None) -> Iterator[str]:
+    if names := [n for n, run in runs.items() if not (dataset and describes(dataset, run))]:
+        yield (
+            f"No transcripts, audio or baseline replies for {', '.join(names)}: "
+            "the dataset was not at hand. Give it with --dataset."
+        )
+    if names := [name for name, run in runs.items() if not run.replies]:
+        yield f"No replies for {', '.join(names)}: the responses were not at hand."
+
+
+def _overview(runs: Mapping[str, Results], summaries: Mapping[str, Summary]) -> dict[str, Any]:
+    (first_name, first), *others = runs.items()
+    types = {kind for summary in summaries.values() for kind in summary.by_type}
+    tradeoffs = (
+        charts.tradeoff_chart(summaries, metric, title, measure)
+        for title, measure in _TRADEOFFS.items()
+        for metric in HEADLINE_METRICS
+    )
+    return {
+        "runs": runs,
+        "summaries": summaries,
+        "warnings": [note.text for note in document.warnings(summaries.values())],
+        "mismatches": [
+            f"{first_name} and {name} can't be compared fairly: {'; '.join(found)}."
+            for name, other in others
+            if (found := list(mismatches(first, other)))
+        ],
+        "types": sorted(types, key=type_order),
+        "depth_charts": [charts.depth_chart(summaries, metric) for metric in HEADLINE_METRICS],
+        "tradeoff_charts": list(filter(None, tradeoffs)),
+        "operations": list(score_tables.speed_and_cost_blocks(summaries)),
+        "signals": list(score_tables.signal_blocks(summaries))[1:],
+    }
+
+
+def _median_latency(summary: Summary) -> float | None:
+    seconds = summary.latency["reply_s"]
+    return seconds.p50 if seconds else None
+
+
+_TRADEOFFS = {
+    "Median seconds to the whole reply": _median_latency,
+    "Dollars per 1,000 replies": lambda summary: summary.cost_usd.model_per_1000_replies,
+}
+
+
+def _render(**values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_ASSETS),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    script, style = ((_ASSETS / name).read_text("utf-8") for name in ("page.js", "page.css"))
+    return environment.get_template("page.html.j2").render(
+        **values,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        style=style,
+        version=__version__,
+        metrics=HEADLINE_METRICS,
+        document=document,
+        score_tables=score_tables,
+    )

@@ -1,0 +1,51 @@
+"""The user's runs among the paper's rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from ihbench_async.analysis.paper import CREDIT, PaperRow, paper_rows
+from ihbench_async.analysis.scores import HEADLINE_METRICS, Summary
+from ihbench_async.analysis.standing import Standing
+from ihbench_async.report.document import TITLES, Block, Bullets, Grid, Heading, Note, interval
+from ihbench_async.report.score_tables import counts, label
+
+
+def paper_blocks(
+    summaries: Mapping[str, Summary], standings: Mapping[str, Standing]
+) -> Iterator[Block]:
+    ranked = {name: summaries[name] for name, each in standings.items() if not each.not_ranked}
+    yield Heading("Among the paper's rows, by TF" if ranked else "The paper's rows, by TF")
+    yield _table(ranked, standings)
+    yield Note(CREDIT + " Their intervals are rounded.", "aside")
+    for name, standing in standings.items():
+        yield Heading(label(name, summaries[name]))
+        if standing.not_ranked:
+            yield Note(f"Not ranked: {standing.not_ranked}.", "warning")
+        else:
+            places = (f"{rank} by {TITLES[metric]}" for metric, rank in standing.rank.items())
+            among = f"Added to the paper's {len(paper_rows())} rows, it is number"
+            yield Note(f"{among} {' and '.join(places)} ({counts(summaries[name])}).")
+        yield Note("It departs from the paper's protocol in:")
+        yield Bullets(standing.departures)
+
+
+def _table(ranked: Mapping[str, Summary], standings: Mapping[str, Standing]) -> Grid:
+    entries: list[tuple[str, Summary | PaperRow]] = [(row.name, row) for row in paper_rows()]
+    entries = [*ranked.items(), *entries]
+    entries.sort(key=lambda entry: -(entry[1].tf_win_rate.value or 0))
+    rows = []
+    for place, (name, scores) in enumerate(entries, 1):
+        cells = [interval(getattr(scores, metric)) for metric in HEADLINE_METRICS]
+        if isinstance(scores, Summary):
+            rows.append([f"YOURS: {label(name, scores)}", str(place), *cells, *[""] * len(ranked)])
+        else:
+            overlaps = (_overlapping(name, standings[run]) for run in ranked)
+            rows.append([name, str(place), *cells, *overlaps])
+    titles = (TITLES[metric] for metric in HEADLINE_METRICS)
+    return Grid(["model", "rank", *titles, *(f"overlaps {name}" for name in ranked)], [rows])
+
+
+def _overlapping(paper_name: str, standing: Standing) -> str:
+    metrics = (metric for metric, names in standing.overlaps.items() if paper_name in names)
+    return " ".join(TITLES[metric].split()[0] for metric in metrics)

@@ -1,0 +1,124 @@
+"""Scores, laid out as tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from ihbench_async.analysis.scores import METRICS, Percentiles, Scores, Summary
+from ihbench_async.report.document import (
+    NO_DATA,
+    TITLES,
+    Block,
+    Grid,
+    Heading,
+    Note,
+    dollars,
+    interval,
+    labelled,
+    marks,
+    warnings,
+)
+
+_INTERVALS = {
+    "bootstrap": "95% bootstrap intervals",
+    "cluster": "95% intervals, resampled by conversation",
+    "epoch_t": "95% t intervals over the epochs' means, which need two epochs",
+}
+_LATENCY_TITLES = {
+    "first_token_s": "first token",
+    "reply_s": "whole reply",
+    "speech_end_to_first_token_s": "end of speech to first token",
+}
+
+
+def score_blocks(summaries: Mapping[str, Summary], *, in_full: bool) -> Iterator[Block]:
+    """`in_full` adds domains, signals, latency and cost, which the end of a run has no room for."""
+    if len(summaries) > 1:
+        yield _overview(summaries)
+    for name, summary in summaries.items():
+        yield Heading(f"{label(name, summary)}: {counts(summary)}")
+        if summary.n:
+            yield _breakdown(summary, in_full)
+        yield from (Note(text, "warning") for text in caveats(summary))
+    if in_full:
+        yield from signal_blocks(summaries)
+        yield from speed_and_cost_blocks(summaries)
+    for kind in {summary.ci for summary in summaries.values()}:
+        yield Note(f"n counts samples. In brackets: {_INTERVALS[kind]}.", "aside")
+    yield from warnings(summaries.values())
+
+
+def label(name: str, summary: Summary) -> str:
+    return labelled(name, marks(summary) + ["incomplete"] * bool(summary.possible))
+
+
+def counts(summary: Summary) -> str:
+    return f"{summary.planned} planned, {summary.answered} answered, {summary.judged} judged"
+
+
+def caveats(summary: Summary) -> Iterator[str]:
+    if summary.possible:
+        ranges = (
+            f"{TITLES[metric]} {low:.3f} to {high:.3f}"
+            for metric, (low, high) in summary.possible.items()
+        )
+        missing = summary.planned - summary.judged
+        yield f"With {missing} missing, the scores could end at: {', '.join(ranges)}."
+    if odd := [f"{n} {ending}" for ending, n in summary.endings.items() if ending != "completed"]:
+        yield f"Replies that were scored as they stand: {', '.join(odd)}."
+
+
+def _cells(scores: Scores) -> list[str]:
+    return [str(scores.n), *(interval(getattr(scores, metric)) for metric in METRICS)]
+
+
+def _overview(summaries: Mapping[str, Summary]) -> Grid:
+    rows = [
+        [label(name, each), f"{each.planned}/{each.answered}/{each.judged}", *_cells(each)]
+        for name, each in summaries.items()
+    ]
+    return Grid(["model", "planned/answered/judged", "n", *TITLES.values()], [rows])
+
+
+def _breakdown(summary: Summary, in_full: bool) -> Grid:
+    sections: list[Iterable[tuple[str, Scores]]] = [
+        [("all", summary)],
+        summary.by_type.items(),
+        [(f"depth {span}", scores) for span, scores in summary.by_depth.items()],
+        summary.by_domain.items() if in_full else [],
+    ]
+    rows = [[[name, *_cells(scores)] for name, scores in section] for section in sections]
+    return Grid(["", "n", *TITLES.values()], rows)
+
+
+def signal_blocks(summaries: Mapping[str, Summary]) -> Iterator[Block]:
+    rows = [
+        [label(name, summary), *map(interval, summary.signals.values())]
+        for name, summary in summaries.items()
+        if any(signal.value is not None for signal in summary.signals.values())
+    ]
+    if rows:
+        yield Heading("Signals that need no judge (no part of TF or RQ)")
+        yield Grid(["model", "repeats what was heard", "continues after a filler"], [rows])
+
+
+def speed_and_cost_blocks(summaries: Mapping[str, Summary]) -> Iterator[Block]:
+    timed = [key for key in _LATENCY_TITLES if any(s.latency[key] for s in summaries.values())]
+    if timed:
+        rows = [
+            [label(name, summary), *(_percentiles(summary.latency[key]) for key in timed)]
+            for name, summary in summaries.items()
+        ]
+        yield Heading("Latency in seconds: p50 / p90 / p99")
+        yield Grid(["model", *(_LATENCY_TITLES[key] for key in timed)], [rows])
+    rows = [
+        [label(name, summary), *map(dollars, (cost.model_per_1000_replies, cost.model, cost.judge))]
+        for name, summary in summaries.items()
+        for cost in [summary.cost_usd]
+    ]
+    yield Heading("Cost")
+    yield Grid(["model", "per 1,000 replies", "all replies", "judging"], [rows])
+
+
+def _percentiles(seconds: Percentiles | None) -> str:
+    return f"{seconds.p50:.2f} / {seconds.p90:.2f} / {seconds.p99:.2f}" if seconds else NO_DATA
