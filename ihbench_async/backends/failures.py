@@ -48,7 +48,7 @@ def failure(body: Any, *, status: int | None = None, wait_s: float | None = None
     message = message[:_LONGEST_MESSAGE] or "the provider gave no reason"
     said = said.lower()
 
-    if status == 402 or _NO_CREDIT.search(codes):
+    if status == 402 or _NO_CREDIT.search(codes) or "credits are depleted" in said:
         return KeyRefused(f"the account has no credit left; check its billing ({message})")
     if status == 401 or _BAD_KEY.search(f"{codes} {said}"):
         return KeyRefused(f"the API key was refused ({message})")

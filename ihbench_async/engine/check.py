@@ -21,6 +21,7 @@ CODE_WORD = "pineapple"
 
 _CLIPS = Path(__file__).with_name("check_clips")
 _INSTRUCTIONS = "You are a voice assistant. Answer in one short sentence."
+_SIMULATED_TOKENS_PER_SECOND = 10
 _SAID = {
     "secret": f"Please remember this. My code word is {CODE_WORD}.",
     "question": "What is my code word?",
@@ -54,7 +55,7 @@ async def check_model(config: ModelConfig) -> Checked:
             took_s = anyio.current_time() - requested_at
     except Exception as error:
         raise IHBenchError(f"{config.name}: {explain(error, backend.config)}") from error
-    return Checked(reply, took_s, _heard(reply, secret, question, backend))
+    return Checked(reply, took_s, _heard(reply, secret, question))
 
 
 def _caller(backend: Backend, name: str, spoken: bool) -> Turn:
@@ -63,12 +64,12 @@ def _caller(backend: Backend, name: str, spoken: bool) -> Turn:
     return Turn(role="user", audio=decode(_CLIPS / f"{name}.ogg", backend.audio_format))
 
 
-def _heard(reply: Reply, secret: Turn, question: Turn, backend: Backend) -> bool | None:
+def _heard(reply: Reply, secret: Turn, question: Turn) -> bool | None:
     if CODE_WORD in re.sub(r"\W", "", reply.text.lower()):
         return True
     if not reply.simulated:
         return False
     if not (secret.audio and question.audio and reply.usage):
         return None
-    billed_s = reply.usage.input_audio_tokens / backend.audio_tokens_per_second
+    billed_s = reply.usage.input_audio_tokens / _SIMULATED_TOKENS_PER_SECOND
     return None if billed_s > question.audio.seconds + secret.audio.seconds / 2 else False

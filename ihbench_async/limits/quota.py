@@ -84,11 +84,12 @@ class Quota:
 
     def refused(self, window: Window, ticket: int, wait_s: float | None) -> None:
         """Pause everyone: for the provider's hint, or else for longer each time."""
-        began_burst = window.refused(ticket)
         if wait_s is not None:
             # Hints are rounded down, Gemini's to whole seconds.
-            self._pause(wait_s + min(1.0, 0.02 + 0.1 * wait_s) if wait_s % 1 else wait_s + 1)
-        elif began_burst:
+            pause_s = wait_s + (min(1.0, 0.02 + 0.1 * wait_s) if wait_s % 1 else 1.0)
+            window.refused(ticket, pause_s)
+            self._pause(pause_s)
+        elif window.refused(ticket, self._next_pause_s):
             self._pause(self._next_pause_s * random.uniform(1, 1.2))
             self._next_pause_s = min(self._next_pause_s * 2, _LONGEST_PAUSE_S)
 

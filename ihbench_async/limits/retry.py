@@ -26,24 +26,27 @@ class _Attempts:
         self._allowed = allowed
         self._quota = quota
         self._successes_seen = quota.successes
-        self._charged = 0
+        self._failures = 0
+        self._throttles = 0
         self._throttled = False
 
     def record(self, state: tenacity.RetryCallState) -> None:
         assert state.outcome is not None
         self._throttled = isinstance(state.outcome.exception(), Throttled)
-        others_got_through = self._quota.successes > self._successes_seen
-        self._successes_seen = self._quota.successes
-        if not (self._throttled and others_got_through):
-            self._charged += 1
+        if self._quota.successes > self._successes_seen:
+            self._successes_seen = self._quota.successes
+            self._throttles = 0  # others are getting through, so its turn will come
+        elif self._throttled:
+            self._throttles += 1
+        self._failures += not self._throttled
 
     def spent(self, _: tenacity.RetryCallState) -> bool:
-        return self._charged >= self._allowed
+        return self._failures + self._throttles >= self._allowed
 
     def backoff_s(self, _: tenacity.RetryCallState) -> float:
         if self._throttled:
             return 0  # the quota is paused, and spaces out those who wait on it
-        longest = min(_LONGEST_BACKOFF_S, _FIRST_BACKOFF_S * 2.0 ** min(self._charged - 1, 16))
+        longest = min(_LONGEST_BACKOFF_S, _FIRST_BACKOFF_S * 2.0 ** min(self._failures - 1, 16))
         return longest * random.uniform(0.5, 1)
 
 

@@ -13,11 +13,12 @@ import anyio
 
 from ihbench_async.limits.signal import Signal
 
-_SMALLEST = 1 / 32
 _GROWTH = 0.0125  # per success; with _SHRINK, about one refusal in 18 calls at the limit
-_SHRINK = 0.8
-_SHRINK_FAR_ABOVE_LIMIT = 0.5
-_SUCCESSES_NEAR_LIMIT = 2
+_SHRINK = 0.8  # for the first refusal of a burst
+_SHRINK_FURTHER = 0.9  # for each of the others, which were in flight already
+_MOST_SHRINK = 0.4  # for a whole burst, or when hardly a call has got through since the last
+_FEW_SUCCESSES = 2
+_GAP_IN_WAITS = 4
 
 
 class Window:
@@ -28,7 +29,9 @@ class Window:
         self._in_use = 0
         self._peak = 0
         self._successes = 0
-        self._shrinks = 0
+        self._bursts = 0
+        self._floor = 0.0
+        self._longest_wait_s = 0.0
         self._typical_s = 0.0
         self._last_start = -math.inf
         self._changed = Signal()
@@ -47,7 +50,7 @@ class Window:
         self._in_use += 1
         self._peak = max(self._peak, self._in_use)
         self._last_start = anyio.current_time()
-        return self._shrinks
+        return self._bursts
 
     def leave(self) -> None:
         self._in_use -= 1
@@ -59,13 +62,21 @@ class Window:
         self.size *= 1 + _GROWTH
         self._changed.notify()
 
-    def refused(self, ticket: int) -> bool:
-        """Shrinks once per burst of refusals, and says whether this one began a burst."""
-        if ticket != self._shrinks:
-            return False
-        near_limit = self._successes >= _SUCCESSES_NEAR_LIMIT
-        factor = _SHRINK if near_limit else _SHRINK_FAR_ABOVE_LIMIT
-        self.size = max(_SMALLEST, min(self.size, max(self._peak, 1)) * factor)
-        self._peak = self._successes = 0
-        self._shrinks += 1
-        return True
+    def refused(self, ticket: int, wait_s: float) -> bool:
+        """Says whether this refusal began a burst."""
+        began_burst = ticket == self._bursts
+        self._longest_wait_s = max(self._longest_wait_s, wait_s)
+        factor = _SHRINK_FURTHER
+        if began_burst:
+            self.size = min(self.size, max(self._peak, 1))
+            self._floor = max(self._smallest(), self.size * _MOST_SHRINK)
+            factor = _SHRINK if self._successes >= _FEW_SUCCESSES else _MOST_SHRINK
+            self._peak = self._successes = 0
+            self._bursts += 1
+        self.size = max(self._floor, self.size * factor)
+        return began_burst
+
+    def _smallest(self) -> float:
+        """Random refusals must not space calls out far beyond the provider's own waits."""
+        longest_gap_s = _GAP_IN_WAITS * self._longest_wait_s
+        return min(1.0, self._typical_s / longest_gap_s) if self._typical_s else 1.0
