@@ -46,6 +46,8 @@ def execute(plan: Plan, options: RunFlags, *, files_are_kept: bool = True) -> No
 
     outcomes, interrupted = anyio.run(run)
     print_outcomes(outcomes, files_are_kept=files_are_kept)
+    if plan.shard:
+        errors.print(f"That was shard {plan.shard}. `ihbench merge` joins the shards.")
     if interrupted and any(outcome.missing for outcome in outcomes):
         raise typer.Exit(Exit.INTERRUPTED)
     if any(len(outcome.missing) > options.allow_missing for outcome in outcomes):

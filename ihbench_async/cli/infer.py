@@ -1,11 +1,12 @@
 """`ihbench infer`"""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from ihbench_async.cli.options import Config, DatasetFlags, Epochs, ModelFlags, RunFlags
+from ihbench_async.cli.options import Config, DatasetFlags, Epochs, ModelFlags, RunFlags, ShardFlag
 
 
 def infer(
@@ -13,6 +14,7 @@ def infer(
     config: Config = None,
     output: Annotated[Path, Option(help="The responses file.")],
     epochs: Epochs = 1,
+    shard: ShardFlag = None,
     options: RunFlags,
     data: DatasetFlags,
     models: ModelFlags,
@@ -20,7 +22,13 @@ def infer(
     """Get replies without judging them."""
     from ihbench_async.cli.execution import execute
     from ihbench_async.engine.plan import Job, Plan
+    from ihbench_async.engine.shards import chosen_shard
 
+    if share := chosen_shard(shard, os.environ):
+        output = share.folder(output.parent) / output.name
     model = models.load(config, options.protocol)
     job = Job(name=model.name, model=model, responses=output)
-    execute(Plan(jobs=(job,), dataset=data.load(), epochs=epochs, **options.for_plan()), options)
+    execute(
+        Plan(jobs=(job,), dataset=data.load(), epochs=epochs, shard=share, **options.for_plan()),
+        options,
+    )

@@ -58,6 +58,10 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 Config = Annotated[str | None, Option(help="The model: a YAML file, or a shipped config's name.")]
 Epochs = Annotated[int, Option(min=1, help="Replies per sample. The paper has 3.")]
+ShardFlag = Annotated[
+    str | None,
+    Option(metavar="I/N", help="Do share I (from 0) of N. [default: as torchrun or srun says]"),
+]
 TextOnly = Annotated[bool, Option("--text-only", help="Send transcripts in place of audio.")]
 PaceFlag = Annotated[
     Literal["none", "turn", "conversation"] | None,

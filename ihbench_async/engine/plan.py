@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ihbench_async.config.settings import JudgeConfig, ModelConfig, Protocol
 from ihbench_async.dataset.model import Dataset, Sample
+from ihbench_async.engine.shards import Shard
 from ihbench_async.errors import UsageError
 from ihbench_async.store.rows import Key
 
@@ -45,6 +46,7 @@ class Plan:
     protocol: Protocol = "default"
     overwrite: bool = False
     max_cost: float | None = None
+    shard: Shard | None = None
 
     def __post_init__(self) -> None:
         if self.epochs < 1 or (self.limit is not None and self.limit < 1):
@@ -60,6 +62,13 @@ class Plan:
             seen.add(path.resolve())
 
     def tasks(self) -> list[Task]:
+        tasks = self.tasks_of_all_shards()
+        if self.shard is None:
+            return tasks
+        own = self.shard.conversations(self.dataset)
+        return [task for task in tasks if task.sample.conversation_id in own]
+
+    def tasks_of_all_shards(self) -> list[Task]:
         """Epoch by epoch, which is the order in which `limit` cuts."""
         samples = self.dataset.samples
         return [Task(each, epoch) for epoch in range(self.epochs) for each in samples][: self.limit]

@@ -12,29 +12,25 @@ from typing import Any
 from ihbench_async.audio.decode import ClipFile, inspect_clips
 from ihbench_async.backends.base import Backend
 from ihbench_async.backends.registry import create_backend
-from ihbench_async.config.settings import EndpointConfig, JudgeConfig, ModelConfig
+from ihbench_async.config.settings import JudgeConfig, ModelConfig
 from ihbench_async.dataset.model import (
     ClipId,
-    baselines_digest,
     check_baselines,
     clip_paths,
     conversations_digest,
-    rubrics_digest,
 )
+from ihbench_async.engine.manifests import responses_manifest, results_manifest
 from ihbench_async.engine.plan import Job, Plan, Task
 from ihbench_async.engine.script import Script
 from ihbench_async.errors import DataError, UsageError
-from ihbench_async.files.digest import json_digest
 from ihbench_async.judging.judge import ready_config
 from ihbench_async.judging.questions import Questions
 from ihbench_async.judging.templates import Prompts
-from ihbench_async.store.manifest import Manifest, describe_run, planned_keys
+from ihbench_async.store.manifest import Manifest, planned_keys
 from ihbench_async.store.rows import Key, ResponseRow, ResultRow, parse_rows, read_rows
 from ihbench_async.store.run_file import Stored
 
 log = logging.getLogger(__name__)
-
-_OPERATIONAL = {"epochs", "limit", "dataset_source", "judge_prompts_source"}
 
 
 @dataclass(frozen=True)
@@ -104,7 +100,7 @@ def _prepare(
     model, source = None, None
     if backend is not None:
         tasks = plan.tasks()
-        source = _responses_manifest(plan, backend.config, clips, tasks)
+        source = responses_manifest(plan, backend.config, clips, tasks)
         stored = Stored(job.responses, source, overwrite=plan.overwrite)
         replies = parse_rows(ResponseRow, stored.rows, [])
         model = ReadyModel(backend, Script(plan.dataset, clips, backend), stored)
@@ -116,7 +112,7 @@ def _prepare(
         return ReadyJob(job, tasks, replies, model, None, {})
 
     check_baselines(plan.dataset, tasks)
-    manifest = _results_manifest(plan, judge, tasks)
+    manifest = results_manifest(plan, judge.config, judge.questions.prompts, tasks)
     manifest.responses = _relative(job.responses, job.results.parent)
     manifest.responses_settings = source.settings if source else None
     results = Stored(job.results, manifest, overwrite=plan.overwrite)
@@ -166,33 +162,3 @@ def _tasks_in_file(
         log.warning("%s has %d of the dataset's %d rows for its epochs", path, len(keys), expected)
     in_order = sorted((epoch, order[sample_id]) for sample_id, epoch in keys)
     return [Task(dataset.samples[position], epoch) for epoch, position in in_order][: plan.limit]
-
-
-def _recorded(plan: Plan, config: EndpointConfig) -> dict[str, Any]:
-    return config.recorded() | {
-        "protocol": plan.protocol,
-        "dataset": conversations_digest(plan.dataset),
-        "dataset_source": plan.dataset.source,
-        "limit": plan.limit,
-    }
-
-
-def _responses_manifest(
-    plan: Plan, config: ModelConfig, clips: Mapping[ClipId, ClipFile], tasks: list[Task]
-) -> Manifest:
-    recorded = _recorded(plan, config) | {"epochs": plan.epochs}
-    if not config.text_only:
-        recorded["audio"] = json_digest(sorted((*id, clip.digest) for id, clip in clips.items()))
-    keys = [task.key for task in tasks]
-    return describe_run("responses", recorded, config.operational | _OPERATIONAL, keys)
-
-
-def _results_manifest(plan: Plan, judge: ReadyJudge, tasks: list[Task]) -> Manifest:
-    recorded = _recorded(plan, judge.config) | {
-        "rubrics": rubrics_digest(plan.dataset),
-        "baseline": baselines_digest(plan.dataset),
-        "judge_prompts": judge.questions.prompts.digest,
-        "judge_prompts_source": str(plan.judge_prompts or "built-in"),
-    }
-    keys = [task.key for task in tasks]
-    return describe_run("results", recorded, judge.config.operational | _OPERATIONAL, keys)

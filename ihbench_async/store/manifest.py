@@ -26,6 +26,7 @@ class Manifest(BaseModel):
     settings: dict[str, Any]  # those that could move a score
     operational: dict[str, Any]  # the rest, as of the latest start
     plan: dict[str, list[NonNegativeInt]]  # epochs by sample id
+    plan_of_all_shards: dict[str, list[NonNegativeInt]] | None = None
     responses: str | None = None  # results only: the judged file, relative to this one
     responses_settings: dict[str, Any] | None = None
 

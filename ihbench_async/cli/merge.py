@@ -1,0 +1,34 @@
+"""`ihbench merge`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ihbench_async.cli.options import Exit
+
+_LISTED_GAPS = 10
+
+
+def merge(
+    output: Annotated[
+        Path, typer.Argument(help="The --output-dir or --output that the shards were given.")
+    ],
+) -> None:
+    """Join the shards of a run, and report any gaps.
+
+    The result is an ordinary run: the same command with no --shard fills the gaps.
+    """
+    from ihbench_async.store.merge import merge as merge_files
+
+    merged = merge_files(output)
+    for file in merged:
+        typer.echo(f"{file.path}: {file.rows} rows, {len(file.gaps) or 'none'} missing")
+        if file.absent_shards:
+            typer.echo(f"  no files from shard {', '.join(file.absent_shards)}")
+        for sample_id, epoch in file.gaps[:_LISTED_GAPS]:
+            typer.echo(f"  {sample_id} (epoch {epoch})")
+        if len(file.gaps) > _LISTED_GAPS:
+            typer.echo(f"  and {len(file.gaps) - _LISTED_GAPS} more")
+    if any(file.gaps for file in merged):
+        raise typer.Exit(Exit.INCOMPLETE)

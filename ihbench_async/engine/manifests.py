@@ -1,0 +1,66 @@
+"""A plan, as its manifests record it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from ihbench_async.audio.decode import ClipFile
+from ihbench_async.config.settings import EndpointConfig, JudgeConfig, ModelConfig
+from ihbench_async.dataset.model import (
+    ClipId,
+    baselines_digest,
+    conversations_digest,
+    rubrics_digest,
+)
+from ihbench_async.engine.plan import Plan, Task
+from ihbench_async.files.digest import json_digest
+from ihbench_async.judging.templates import Prompts
+from ihbench_async.store.manifest import Manifest, describe_run, epochs_by_sample
+
+_OPERATIONAL = {"epochs", "limit", "dataset_source", "judge_prompts_source"}
+
+
+def responses_manifest(
+    plan: Plan, config: ModelConfig, clips: Mapping[ClipId, ClipFile], tasks: list[Task]
+) -> Manifest:
+    inputs: dict[str, Any] = {"epochs": plan.epochs}
+    if not config.text_only:
+        inputs["audio"] = json_digest(sorted((*id, clip.digest) for id, clip in clips.items()))
+    return _manifest("responses", plan, config, inputs, tasks)
+
+
+def results_manifest(
+    plan: Plan, judge: JudgeConfig, prompts: Prompts, tasks: list[Task]
+) -> Manifest:
+    inputs = {
+        "rubrics": rubrics_digest(plan.dataset),
+        "baseline": baselines_digest(plan.dataset),
+        "judge_prompts": prompts.digest,
+        "judge_prompts_source": str(plan.judge_prompts or "built-in"),
+    }
+    return _manifest("results", plan, judge, inputs, tasks)
+
+
+def _manifest(
+    kind: Literal["responses", "results"],
+    plan: Plan,
+    config: EndpointConfig,
+    inputs: Mapping[str, Any],
+    tasks: list[Task],
+) -> Manifest:
+    recorded = {
+        **config.recorded(),
+        "protocol": plan.protocol,
+        "dataset": conversations_digest(plan.dataset),
+        "dataset_source": plan.dataset.source,
+        "limit": plan.limit,
+        **inputs,
+    }
+    keys = [task.key for task in tasks]
+    manifest = describe_run(kind, recorded, config.operational | _OPERATIONAL, keys)
+    if plan.shard:
+        manifest.operational["shard"] = str(plan.shard)
+        everything = [task.key for task in plan.tasks_of_all_shards()]
+        manifest.plan_of_all_shards = epochs_by_sample(everything)
+    return manifest
