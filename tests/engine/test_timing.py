@@ -1,0 +1,134 @@
+"""Pacing, latency and pipelining, on a virtual clock with a model and a judge in the process."""
+
+from contextlib import asynccontextmanager
+
+import anyio
+import pytest
+
+from ihbench_async import Backend, Reply, evaluate
+from ihbench_async.audio import shelf
+from ihbench_async.backends import registry
+from ihbench_async.engine import pipeline
+from ihbench_async.judging.judge import Verdict
+from tests.support import SAMPLES, read_rows, write_dataset
+from tests.virtual_time import run_virtual
+
+CLIP_S = 2
+ASSISTANT_S = 9 / 2.5  # nine words at 150 a minute
+
+
+class Clockwork:
+    """Replies take 1 s, with the first token after 0.25 s. Verdicts take `verdict_s`."""
+
+    url, toy, verdict_s = "", False, 2
+
+    def __init__(self, tmp_path):
+        self.folder = tmp_path
+        self.asked, self.judged = [], []
+
+    async def reply(self, request):
+        self.asked.append(anyio.current_time())
+        await anyio.sleep(1)
+        return Reply("Very well.", first_token_s=0.25)
+
+    async def ask(self, question):
+        self.judged.append(anyio.current_time())
+        await anyio.sleep(self.verdict_s)
+        return Verdict({"tf_win_score": 1, "rq_pass": True, "rq_score": 1}, "", None, None, False)
+
+    def run(self, calls, epochs=1, **model):
+        dataset = write_dataset(self.folder / "data", calls, CLIP_S)
+        config = {"name": "m", "backend": "clockwork", "model": "m"} | model
+        judge = {"api_key": "none", "max_concurrent": 2}
+        options = {"judge_config": judge, "dataset": dataset, "epochs": epochs}
+        outcome = run_virtual(lambda: evaluate(config, output_dir=self.folder, **options))
+        assert outcome.complete
+        return [row["timing"] for row in read_rows(outcome.responses)]
+
+
+@pytest.fixture
+def clockwork(monkeypatch, tmp_path):
+    clockwork = Clockwork(tmp_path)
+
+    class Model(Backend):
+        reply = staticmethod(clockwork.reply)
+
+    @asynccontextmanager
+    async def open_judge(config):
+        yield clockwork
+
+    monkeypatch.setattr(registry, "backend_class", lambda name: Model)
+    monkeypatch.setattr(pipeline, "open_judge", open_judge)
+    return clockwork
+
+
+def seconds(*expected):
+    return pytest.approx(list(expected), abs=1e-3)
+
+
+CALL = {"a": [None, "filler", "normal"]}
+
+
+def test_unpaced_requests_go_at_once(clockwork):
+    clockwork.run(CALL)
+    assert clockwork.asked == seconds(0, 0)
+
+
+def test_a_paced_request_goes_when_the_interruption_would_have_ended(clockwork):
+    [timing, _] = clockwork.run(CALL, pace="turn", session="conversation")
+    assert clockwork.asked == seconds(CLIP_S, 2 * CLIP_S + 1)
+    since_speech = [timing["speech_end_to_first_token_s"], timing["speech_end_to_reply_end_s"]]
+    assert since_speech == seconds(0.25, 1)
+
+
+def test_a_paced_conversation_streams_every_turn_and_pauses_for_the_assistant(clockwork):
+    clockwork.run(CALL, pace="conversation")
+    turn_s = ASSISTANT_S + CLIP_S
+    assert clockwork.asked == seconds(2 * turn_s, 3 * turn_s + 1)
+
+
+def test_our_own_waiting_is_recorded_apart_from_the_models_latency(clockwork):
+    timings = clockwork.run(
+        {"a": ["filler"]}, 3, pace="turn", session="conversation", max_workers=1
+    )
+    assert [each["wait_s"] for each in timings] == seconds(0, 1, 2)
+    assert [each["reply_s"] for each in timings] == seconds(1, 1, 1)
+    assert [each["speech_end_to_reply_end_s"] is None for each in timings] == [False, True, True]
+
+
+def test_a_reply_that_waited_for_the_quota_has_no_end_of_speech_latency(clockwork):
+    timings = clockwork.run(CALL, pace="turn", session="conversation", requests_per_minute=6)
+    assert timings[1]["wait_s"] > 5
+    assert timings[1]["speech_end_to_first_token_s"] is None
+    assert timings[1]["first_token_s"] == 0.25
+
+
+def test_both_verdicts_on_a_reply_are_asked_together_while_inference_goes_on(clockwork):
+    clockwork.verdict_s = 0.5
+    clockwork.run(CALL, max_workers=1)
+    assert clockwork.asked == seconds(0, 1)
+    assert clockwork.judged == seconds(1, 1, 2, 2)
+
+
+def test_a_slow_judge_does_not_hold_up_a_paced_stream(clockwork):
+    clockwork.verdict_s = 100
+    clockwork.run({"a": ["filler"] * SAMPLES}, pace="turn", session="conversation")
+    assert clockwork.asked == seconds(*(CLIP_S + (CLIP_S + 1) * n for n in range(SAMPLES)))
+
+
+@pytest.mark.parametrize("session", ["sample", "conversation"])
+def test_each_clip_is_decoded_once_and_dropped_with_its_conversation(
+    clockwork, monkeypatch, session
+):
+    decoded, held = [], []
+    decode, get = shelf.decode, shelf.ClipShelf.get
+
+    async def watched_get(self, *clip):
+        held.append(len(self._places))
+        return await get(self, *clip)
+
+    monkeypatch.setattr(shelf, "decode", lambda path, f: decoded.append(path) or decode(path, f))
+    monkeypatch.setattr(shelf.ClipShelf, "get", watched_get)
+    clockwork.run(dict.fromkeys("abcdefgh", CALL["a"]), 3, session=session, max_workers=2)
+    assert len(decoded) == len(set(decoded)) == 8 * 3
+    assert max(held) <= 2

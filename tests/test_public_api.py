@@ -1,0 +1,44 @@
+import pytest
+
+import ihbench_async
+from tests.support import SAMPLES, judge_config, read_rows
+
+PLUG_IN = """
+from ihbench_async import AudioFormat, Backend, Reply
+
+class Counter(Backend):
+    audio_format = AudioFormat("pcm16", 8000)
+
+    async def reply(self, request):
+        if len(request.turns) == 8:
+            raise KeyError("a bug")
+        return Reply(f"{self.config.model} got {len(request.turns[-1].audio.data)} bytes")
+"""
+
+
+def test_the_public_names_are_these_and_all_resolve():
+    assert {name for name in ihbench_async.__all__ if getattr(ihbench_async, name)} == {
+        *("evaluate", "load_dataset", "summarize", "Dataset", "Outcome", "Summary", "__version__"),
+        *("Backend", "Request", "Turn", "Audio", "AudioFormat", "Reply", "Usage"),
+        *("IHBenchError", "UsageError", "ProviderError"),
+        *("Throttled", "Transient", "Rejected", "Fatal", "KeyRefused"),
+    }
+
+
+@pytest.mark.anyio
+async def test_an_outside_package_registers_a_backend(sim, dataset, tmp_path, monkeypatch):
+    (tmp_path / "my_agent.py").write_text(PLUG_IN)
+    (info := tmp_path / "my_agent-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: my-agent\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[ihbench_async.backends]\nmine = my_agent:Counter\n")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    outcome = await ihbench_async.evaluate(
+        {"backend": "mine", "model": "v1"},
+        judge_config=judge_config(sim),
+        dataset=dataset,
+        output_dir="out",
+    )
+    assert {row["response"] for row in read_rows(outcome.responses)} == {"v1 got 1920 bytes"}
+    assert [each.reason for each in outcome.missing] == ["KeyError: 'a bug'"]
+    assert ihbench_async.summarize("out")["v1"].judged == SAMPLES - 1
