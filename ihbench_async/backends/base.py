@@ -9,6 +9,7 @@ from typing import ClassVar, Literal, Protocol
 
 from ihbench_async.audio.clip import Audio, AudioFormat
 from ihbench_async.audio.pacer import Pacer
+from ihbench_async.config.loading import with_key
 from ihbench_async.config.settings import ModelConfig, Pace, SessionMode
 from ihbench_async.dataset.model import Role
 from ihbench_async.errors import Transient
@@ -93,14 +94,17 @@ class Session(Protocol):
 class Backend:
     """Subclass this and write `reply`. The engine does pacing, quotas, retries and deadlines."""
 
-    audio_format: ClassVar[AudioFormat] = AudioFormat("wav")
+    audio_format: AudioFormat = AudioFormat("wav")
     default_base_url: ClassVar[str] = ""
     key_variable: ClassVar[str | None] = None
     audio_tokens_per_second: ClassVar[float] = 10
 
     _default_pace: ClassVar[Pace] = "none"
     _default_top_p: ClassVar[float | None] = 0.9
+    _default_max_workers: ClassVar[int | None] = None
     _takes_several_urls: ClassVar[bool] = False
+    _reply_has_deadline: ClassVar[bool] = True
+    _own_settings: ClassVar[tuple[str, ...]] = ()  # of those that only some backends read
     # In these two, the first is the default.
     _session_modes: ClassVar[tuple[SessionMode, ...]] = ("sample", "conversation")
     _reply_modalities: ClassVar[tuple[Modality, ...]] = ("text",)
@@ -131,6 +135,10 @@ class Backend:
     def _default_reply_modality(cls, config: ModelConfig) -> Modality:
         return cls._reply_modalities[0]
 
+    @classmethod
+    def _with_keys(cls, config: ModelConfig) -> ModelConfig:
+        return with_key(config, cls.key_variable)
+
     async def _connect(self, instructions: str) -> Session:
         return _GatheredSession(self, instructions)
 
@@ -155,6 +163,8 @@ class _GatheredSession:
 
     async def reply(self) -> Reply:
         request = Request(instructions=self._instructions, turns=tuple(self._turns))
+        if not self._backend._reply_has_deadline:
+            return await self._backend.reply(request)
         with deadline(self._backend.config.timeout_s, "waiting for the reply"):
             return await self._backend.reply(request)
 

@@ -8,11 +8,12 @@ from importlib.metadata import entry_points
 
 from ihbench_async.backends import providers
 from ihbench_async.backends.base import Backend
-from ihbench_async.config.loading import with_key
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.errors import UsageError, did_you_mean
 
 ENTRY_POINT_GROUP = "ihbench_async.backends"
+
+_READ_BY_SOME = ("transcriber", "text_backend", "prefix_cache", "max_batch_tokens")
 
 
 def _built_in() -> dict[str, str]:
@@ -40,7 +41,7 @@ def backend_class(name: str) -> type[Backend]:
 def create_backend(config: ModelConfig, *, needs_key: bool = True) -> Backend:
     kind = backend_class(config.backend)
     config = _with_defaults(kind, config)
-    return kind(with_key(config, kind.key_variable) if needs_key else config)
+    return kind(kind._with_keys(config) if needs_key else config)
 
 
 def _with_defaults(kind: type[Backend], config: ModelConfig) -> ModelConfig:
@@ -65,6 +66,11 @@ def _with_defaults(kind: type[Backend], config: ModelConfig) -> ModelConfig:
         raise refuse(f"the {config.backend} backend takes one base_url")
     if config.save_audio and modality != "audio":
         raise refuse("`save_audio` needs `reply_modality: audio`")
+    for setting in _READ_BY_SOME:
+        if getattr(config, setting) is not None and setting not in kind._own_settings:
+            raise refuse(f"the {config.backend} backend has no use for `{setting}`")
+    if kind._default_max_workers and "max_workers" not in config.model_fields_set:
+        config = config.model_copy(update={"max_workers": kind._default_max_workers})
     top_p = config.top_p or kind._default_top_p
     return config.model_copy(
         update={"pace": pace, "session": session, "reply_modality": modality, "top_p": top_p}

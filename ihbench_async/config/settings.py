@@ -85,6 +85,17 @@ class EndpointConfig(Schema):
         return {key: value for key, value in settings.items() if value not in ([], {})}
 
 
+class TranscriberConfig(Schema):
+    """A cascade's speech recogniser: a local Whisper, or with `base_url`, an endpoint."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    model: str = Field(min_length=1)
+    base_url: Annotated[str, AfterValidator(_checked_url)] | None = None
+    api_key: SecretStr | None = Field(default=None, exclude=True)
+    language: str | None = None
+
+
 class ModelConfig(EndpointConfig):
     """The model under test. docs/configuration.md describes each key."""
 
@@ -94,6 +105,8 @@ class ModelConfig(EndpointConfig):
         "device_map",
         "gpus_per_replica",
         "dependencies",
+        "prefix_cache",
+        "max_batch_tokens",
     }
 
     backend: str
@@ -117,6 +130,10 @@ class ModelConfig(EndpointConfig):
     device_map: str | None = None
     gpus_per_replica: PositiveInt | None = None
     dependencies: JsonValue = None
+    prefix_cache: bool | None = None
+    max_batch_tokens: PositiveInt | None = None
+    transcriber: TranscriberConfig | None = None
+    text_backend: str | None = None
 
     @property
     def served_model(self) -> str:
@@ -124,7 +141,7 @@ class ModelConfig(EndpointConfig):
 
 
 class JudgeConfig(EndpointConfig):
-    """The model that scores replies, on any OpenAI-compatible endpoint."""
+    """The model that scores replies, on any OpenAI-compatible endpoint or in this process."""
 
     operational: ClassVar[frozenset[str]] = EndpointConfig.operational | {"max_concurrent"}
 
@@ -132,3 +149,4 @@ class JudgeConfig(EndpointConfig):
     temperature: NonNegativeFloat | None = None
     max_concurrent: PositiveInt = 40
     timeout_s: PositiveFloat = 300
+    local: bool | None = None

@@ -1,4 +1,4 @@
-"""Puts one question to a judge on an OpenAI-compatible endpoint."""
+"""What a judge is, and the usual one: a model on an OpenAI-compatible endpoint."""
 
 from __future__ import annotations
 
@@ -42,14 +42,25 @@ class Judge(Protocol):
 
 def ready_config(config: JudgeConfig, *, needs_key: bool) -> JudgeConfig:
     """Raises `UsageError` for whatever would keep the judge from starting."""
+    if config.local:
+        from ihbench_async.judging.local import judging_model
+
+        judging_model(config)
+        return config
     chat_url(config)
     return with_key(config, "OPENAI_API_KEY") if needs_key else config
 
 
 @asynccontextmanager
 async def open_judge(config: JudgeConfig) -> AsyncIterator[Judge]:
-    async with open_chat_client(config) as client:
-        yield ChatJudge(config, client)
+    if config.local:
+        from ihbench_async.judging.local import open_local_judge
+
+        async with open_local_judge(config) as judge:
+            yield judge
+    else:
+        async with open_chat_client(config) as client:
+            yield ChatJudge(config, client)
 
 
 class ChatJudge:

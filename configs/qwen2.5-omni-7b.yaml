@@ -1,0 +1,7 @@
+backend: hf
+model: Qwen/Qwen2.5-Omni-7B
+torch_dtype: bfloat16
+device_map: auto
+gpus_per_replica: 1
+temperature: 1.0
+max_new_tokens: 4096

@@ -1,0 +1,1 @@
+"""One module for each family of open-weight audio models."""

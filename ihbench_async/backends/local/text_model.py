@@ -1,0 +1,109 @@
+"""Any chat model in transformers, given text. The native audio families build on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ihbench_async.backends.base import Reply, Request, Turn
+from ihbench_async.backends.local.family import Family
+from ihbench_async.backends.local.machine import load_weights
+from ihbench_async.backends.local.prompt import Prompt, prompt_with
+from ihbench_async.backends.local.thinking import THINK_TAGS, Markers
+from ihbench_async.backends.local.worker import Runner
+from ihbench_async.errors import Fatal
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Message = dict[str, Any]
+Heard = Sequence[tuple[int, int, "Tensor"]]  # row, column, and the vectors that go there
+
+# Their attention is plain or windowed softmax over a key-value cache, and is tested as such.
+SHARING_TEXT_MODELS = ("gemma3_text", "llama", "mistral", "phi3", "qwen2", "qwen3", "qwen3_moe")
+
+
+class TextModel(Family):
+    name = "a text model"
+    can_think = True
+    markers: ClassVar[Markers | None] = THINK_TAGS
+    end_of_turn: ClassVar[str | None] = None  # where checkpoints don't list it as a stop token
+
+    model: Any
+    tokenizer: Any
+    template: str | None = None  # if not the tokenizer's own
+
+    def load(self) -> Runner[Request, Reply]:
+        from ihbench_async.backends.local.generation import Generator
+
+        self.load_parts()
+        return Generator(self)
+
+    def load_parts(self) -> None:
+        import transformers
+
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.config.model)
+        if not self.tokenizer.chat_template:
+            raise Fatal("it has no chat template; use an instruction-tuned model")
+        if self.thinking and "enable_thinking" not in str(self.tokenizer.chat_template):
+            raise Fatal("its chat template has no switch for thinking")
+        self.model = load_weights(transformers.AutoModelForCausalLM, self.config)
+
+    @property
+    def decoder(self) -> Any:
+        return self.model.get_decoder()
+
+    @property
+    def can_share_prefixes(self) -> bool:
+        return self.model.config.model_type in SHARING_TEXT_MODELS
+
+    def stop_tokens(self) -> set[int]:
+        listed = self.model.generation_config.eos_token_id
+        stops = {*(listed if isinstance(listed, list) else [listed]), self.tokenizer.eos_token_id}
+        if self.end_of_turn:
+            stops.add(self.tokenizer.get_vocab().get(self.end_of_turn))
+        return stops - {None}
+
+    def prompt(self, request: Request) -> Prompt:
+        return prompt_with(self.tokenize(self.messages(request)), None, [])
+
+    def messages(self, request: Request) -> list[Message]:
+        turns = [{"role": turn.role, "content": self.content(turn)} for turn in request.turns]
+        return [{"role": "system", "content": request.instructions}, *turns]
+
+    def content(self, turn: Turn) -> Any:
+        assert turn.audio is None, "a text model is refused before it is given audio"
+        return turn.text
+
+    def tokenize(self, messages: list[Message]) -> list[int]:
+        return list(self.tokenizer.encode(self.render(messages), add_special_tokens=False))
+
+    def render(self, messages: list[Message]) -> str:
+        switch = {"enable_thinking": self.thinking} if self.can_think else {}
+        rendered: str = self.tokenizer.apply_chat_template(
+            messages,
+            chat_template=self.template,
+            tokenize=False,
+            add_generation_prompt=True,
+            **switch,
+        )
+        return rendered
+
+    def forward(self, tokens: Tensor, heard: Heard, keep: int, **inputs: Any) -> tuple[Tensor, Any]:
+        """Logits for the last `keep` positions, and the model's own cache if it made one."""
+        output = self.model(input_ids=tokens, logits_to_keep=keep, **inputs)
+        return output.logits[:, -keep:], output.get("cache")
+
+    def marker_tokens(self) -> dict[int, str]:
+        vocabulary = self.tokenizer.get_vocab() if self.markers else {}
+        return {vocabulary[each]: each for each in self.markers or () if each in vocabulary}
+
+    def written(self, tokens: Sequence[int], markers: dict[int, str]) -> str:
+        """The text with its thinking markers, but no other special tokens."""
+        return "".join(
+            "".join(markers[token] for token in run)
+            if marks
+            else self.tokenizer.decode(list(run), skip_special_tokens=True)
+            for marks, run in groupby(tokens, markers.__contains__)
+        )

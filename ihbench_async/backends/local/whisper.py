@@ -1,0 +1,56 @@
+"""Speech recognition with a local Whisper."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import transformers
+
+from ihbench_async.audio.clip import Audio
+from ihbench_async.backends.local.clips import pieces
+from ihbench_async.backends.local.machine import load_weights
+from ihbench_async.backends.local.queue import Job
+from ihbench_async.backends.local.worker import Abandoned, Runner
+from ihbench_async.config.settings import ModelConfig
+
+ClipJob = Job[Audio, str]
+
+_WINDOW_S = 30
+_CLIPS_AT_ONCE = 8
+_OPENING_TOKENS = 4  # start, language, task, no timestamps
+
+
+class Whisper(Runner[Audio, str]):
+    def __init__(self, config: ModelConfig, language: str | None) -> None:
+        self._model = load_weights(transformers.WhisperForConditionalGeneration, config)
+        self._processor: Any = transformers.WhisperProcessor.from_pretrained(config.model)
+        self._options: dict[str, Any] = {
+            "max_new_tokens": self._model.config.max_target_positions - _OPENING_TOKENS
+        }
+        if getattr(self._model.generation_config, "is_multilingual", False):
+            self._options |= {"language": language, "task": "transcribe"}
+
+    def group(self, jobs: Sequence[ClipJob]) -> list[list[ClipJob]]:
+        ordered = sorted(jobs, key=lambda job: job.request.seconds)
+        return [ordered[at : at + _CLIPS_AT_ONCE] for at in range(0, len(ordered), _CLIPS_AT_ONCE)]
+
+    @torch.inference_mode()
+    def run(self, jobs: Sequence[ClipJob]) -> None:
+        def checkpoint(*_: object) -> None:
+            if not any(job.wanted for job in jobs):
+                raise Abandoned
+
+        clips = [pieces(job.request, _WINDOW_S) for job in jobs]
+        features = self._processor.feature_extractor(
+            [piece for clip in clips for piece in clip],
+            sampling_rate=jobs[0].request.rate,
+            return_tensors="pt",
+            return_attention_mask=True,
+        ).to(self._model.device, dtype=self._model.dtype)
+        with self._model.register_forward_pre_hook(checkpoint):
+            tokens = self._model.generate(**features, **self._options)
+        texts = iter(self._processor.batch_decode(tokens, skip_special_tokens=True))
+        for job, clip in zip(jobs, clips, strict=True):
+            job.settle(" ".join(next(texts).strip() for _ in clip).strip())
