@@ -6,6 +6,7 @@ import torch
 
 from ihbench_async.audio.decode import as_wav
 from ihbench_async.backends.local.family import find_family
+from ihbench_async.backends.local.sampling import Sampler
 from tests.local import tiny_models
 from tests.local.calls import NEW_TOKENS, answers, call, local_backend, tone
 
@@ -101,6 +102,20 @@ async def test_an_earlier_turns_audio_changes_the_reply(tiny):
     assert one.text != other.text
 
 
+async def test_it_runs_in_bfloat16_as_the_shipped_configs_ask(tiny):
+    backend = local_backend(tiny.folder, torch_dtype="bfloat16", temperature=1, max_new_tokens=2)
+    replies = await answers(backend, [call(FIRST, tone(0.1))] * 2)
+    assert all(reply.usage.input_audio_tokens for reply in replies)
+
+
+async def test_clips_of_different_lengths_give_the_stock_reply(tiny):
+    if tiny.model.config.model_type == "phi4_multimodal":
+        pytest.skip("its stock processor pads the shorter clips, which changes how they are heard")
+    request = call(tone(0.4), tone(3.1, 0.7), FIRST)
+    replies = await answers(local_backend(tiny.folder), [request])
+    assert facts(replies) == [stock_reply(tiny, request)]
+
+
 async def test_all_of_a_long_clip_is_heard(tiny):
     backend = local_backend(tiny.folder, max_new_tokens=1)
     half, whole = await answers(backend, [call(tone(17)), call(tone(34))])
@@ -138,3 +153,11 @@ async def test_gemmas_thinking_switch_reaches_its_template(built):
     replies = await answers(backend, [call(FIRST)])
     assert facts(replies) == [stock_reply(gemma, call(FIRST), enable_thinking=True)]
     assert facts(replies) != [stock_reply(gemma, call(FIRST))]
+
+
+async def test_gemmas_thought_channel_is_removed(built, monkeypatch):
+    gemma = built(tiny_models.gemma4)
+    tokens = iter(gemma.processor.tokenizer.encode("<|channel>hm<channel|>Yes.<|im_end|>"))
+    monkeypatch.setattr(Sampler, "choose", lambda *_: [next(tokens)])
+    [reply] = await answers(local_backend(gemma.folder), [call(FIRST)])
+    assert (reply.text, reply.ending) == ("Yes.", "completed")

@@ -295,6 +295,7 @@ def text_model(folder, model_type, **settings):
     )
     torch.manual_seed(0)
     model = tf.AutoModelForCausalLM.from_config(config)
+    model.generation_config.suppress_tokens = tokenizer.encode("<think></think>")
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return Tiny(folder, model.eval(), tokenizer)
