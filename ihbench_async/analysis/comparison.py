@@ -158,10 +158,11 @@ def _epochs_to_close(
     observed = cluster_error(clusters) ** 2
     allowed = (gap / t_quantile(0.975, len(clusters) - 1)) ** 2
     spreads = [[variance(side[s]) for s in shared if len(side[s]) > 1] for side in sides]
-    # Of the mean difference's variance, each side adds its noise times its share.
-    shares = [fmean(1 / len(side[s]) for s in shared) for side in sides]
-    noise = observed / sum(shares)  # with one epoch the two can't be told apart: assume all noise
-    if measured := [fmean(spread) / len(shared) for spread in spreads if spread]:
-        noise = min(noise, fmean(measured))
-    room = allowed - (observed - noise * sum(shares))
-    return 2 * noise / room if room > 0 else math.inf
+    share = sum(fmean(1 / len(side[s]) for s in shared) for side in sides)
+    measured = [fmean(spread) / len(shared) for spread in spreads if spread]
+    # What one epoch of one side adds to the variance. With a single epoch, take it all for noise.
+    noise = fmean(measured) if measured else observed / share
+    lasting = observed - noise * share
+    if lasting < 2 * noise * share * math.sqrt(2 / (len(clusters) - 1)):
+        lasting = 0  # within two standard errors of what noise alone would show
+    return 2 * noise / (allowed - lasting) if allowed > lasting else math.inf

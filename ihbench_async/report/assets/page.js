@@ -59,7 +59,7 @@ function scene(id, sample) {
   const turns = data.calls[sample.call];
   const cutAt = Math.max(sample.index - 1, 0);
   const earlier = turns.slice(0, cutAt).map((each) => turn(each));
-  const folded = make("details", "", make("summary", "", `${cutAt} earlier turns`), ...earlier);
+  const folded = make("details", "", make("summary", "", `Earlier turns (${cutAt})`), ...earlier);
   return [
     cutAt && folded,
     ...turns.slice(cutAt, sample.index).map((each) => turn(each, "last-heard")),
@@ -90,7 +90,7 @@ function answer(run, row) {
   const checks = row.criteria.map(([criterion, met, reason]) => check(met, criterion, reason));
   if (row.tf !== null) checks.unshift(check(row.tf, `Beats the baseline${letter}`, row.why));
   const signals = [
-    row.repeated != null && `${Math.round(100 * row.repeated)}% repeats what was heard`,
+    row.repeated != null && `${Math.round(100 * row.repeated)}% repeated`,
     row.continuation != null && `continuation ${row.continuation.toFixed(2)}`,
   ];
   return make(

@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from statsmodels.stats.power import TTestPower
+
+from bench import gate_rates
+from ihbench_async.analysis.comparison import compare_results, decide
+from ihbench_async.analysis.estimates import Estimate
+from tests.analysis.made import random_rows, results, row
+
+
+def compared(base, candidate, margin=0.05, **options):
+    return compare_results(results(base), results(candidate), margin=margin, **options)
+
+
+@pytest.mark.parametrize(
+    ("tf", "rq", "verdict"),
+    [
+        ((-0.04, 0.1), (-0.05, 0.0), "passed"),
+        ((-0.04, 0.1), (-0.06, 0.0), "inconclusive"),
+        ((-0.2, -0.05), (0.0, 0.1), "inconclusive"),
+        ((0.2, 0.3), (-0.2, -0.051), "regressed"),
+        ((None, None), (0.0, 0.1), "inconclusive"),
+    ],
+)
+def test_the_verdict_follows_from_both_intervals(tf, rq, verdict):
+    assert decide([Estimate(low=low, high=high) for low, high in (tf, rq)], 0.05) == verdict
+
+
+def test_the_interval_and_detectable_change_match_statsmodels():
+    base, candidate = (random_rows(seed, calls=45, epochs=1) for seed in (1, 2))
+    changes = [c["tf_win_score"] - b["tf_win_score"] for b, c in zip(base, candidate, strict=True)]
+    groups = {"groups": np.repeat(range(45), 8)}
+    fit = sm.OLS(changes, np.ones(360)).fit(cov_type="cluster", cov_kwds=groups, use_t=True)
+    found = compared(base, candidate).differences["tf_win_rate"]
+    assert (found.low, found.high) == pytest.approx(fit.conf_int()[0], abs=0.004)
+    power = TTestPower().power(found.detectable / (fit.bse[0] * 45**0.5), nobs=45, alpha=0.05)
+    assert power == pytest.approx(0.8, abs=0.04)
+
+
+def test_a_planted_gap_is_recovered():
+    found = compared(random_rows(1, calls=45, tf=0.6), random_rows(2, calls=45, tf=0.4))
+    change = found.differences["tf_win_rate"]
+    assert (found.verdict, change.low < -0.2 < change.high) == ("regressed", True)
+
+
+def test_a_drop_in_one_type_shows_in_that_type():
+    base = random_rows()
+    worse = [r | {"rq_pass": r["rq_pass"] and r["interruption_type"] != "filler"} for r in base]
+    by_type = compared(base, worse).by_type
+    assert [kind for kind, found in by_type.items() if found["rq_pass_rate"].value] == ["filler"]
+
+
+def test_one_conversation_decides_nothing():
+    found = compared([row(), row(turn=1)], [row(tf=0), row(turn=1, tf=0)])
+    assert (found.verdict, found.epochs_to_decide) == ("inconclusive", None)
+
+
+def test_fewer_epochs_are_not_missing_rows():
+    assert compared(random_rows(), random_rows(epochs=1)).missing == {"base": 0, "candidate": 0}
+
+
+@pytest.mark.parametrize(("allowed", "verdict"), [(2, "incomplete"), (3, "passed")])
+def test_a_lacking_sample_counts_once_for_each_epoch(allowed, verdict):
+    assert compared(random_rows(), random_rows()[3:], allow_missing=allowed).verdict == verdict
+
+
+def test_a_null_score_or_a_dropped_row_is_missing():
+    rows = random_rows()
+    assert compared([rows[0] | {"rq_pass": None}, *rows[2:]], rows).missing["base"] == 2
+
+
+@pytest.mark.parametrize("epochs", [1, 2])
+def test_the_epochs_to_decide_follow_from_the_noise(epochs):
+    sides = (random_rows(seed, calls=45, epochs=epochs, rq=1) for seed in (3, 4))
+    found = compared(*sides, margin=0.04)
+    gap = abs(found.differences["tf_win_rate"].value + 0.04)
+    expected = 2 * 0.25 / 360 * (2.015 / gap) ** 2  # fair coins; t for 44 degrees
+    assert found.verdict == "inconclusive"
+    assert expected / 2 <= found.epochs_to_decide <= 2 * expected
+
+
+def test_epochs_are_not_advised_where_each_gives_the_same_verdicts():
+    once = (random_rows(seed, epochs=1) for seed in (1, 2))
+    found = compared(*([r | {"epoch": e} for r in rows for e in range(3)] for rows in once))
+    assert (found.verdict, found.epochs_to_decide) == ("inconclusive", None)
+
+
+def test_at_three_epochs_the_gate_passes_one_model_against_itself():
+    rates = gate_rates.gate_rates(300, epochs=3)
+    assert rates["regressed"] < 0.05
+    assert rates["passed"] >= 0.75
+    assert rates["covered"] == pytest.approx(0.95, abs=0.03)
+
+
+@pytest.mark.parametrize(("ci", "alike"), [("bootstrap", 0), ("cluster", 0.05), ("epoch_t", 0.05)])
+def test_intervals_cover_the_truth(ci, alike):
+    assert gate_rates.coverage(300, ci, alike) == pytest.approx(0.95, abs=0.03)
