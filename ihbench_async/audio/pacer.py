@@ -9,18 +9,17 @@ from __future__ import annotations
 
 import math
 from array import array
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from asyncio import get_running_loop
+from collections.abc import Callable, Sequence
 
 import anyio
 
 from ihbench_async.audio.clip import BYTES_PER_SAMPLE, Audio
+from ihbench_async.audio.metronome import Beats, metronome
 
+Send = Callable[[bytes], bool]  # False if the connection can't take the chunk yet
 
-@dataclass(frozen=True)
-class Lateness:
-    p99_s: float
-    max_s: float
+_RETRY_SEND_S = 0.002
 
 
 class Pacer:
@@ -28,29 +27,38 @@ class Pacer:
 
     def __init__(self, chunk_ms: int) -> None:
         self._chunk_ms = chunk_ms
-        self._late_s = array("d")
+        self.late_s = array("d")  # for each chunk
+        self.paced_s = 0.0
         self.speech_ended_at: float | None = None
 
-    async def stream(self, audio: Audio, send: Callable[[bytes], Awaitable[None]]) -> None:
+    async def stream(self, audio: Audio, send: Send) -> None:
         """Send PCM at 1.0x. Returns at the clip's true end."""
+        self.paced_s += audio.seconds
+        await metronome().play(self._beats(audio, send))
+
+    def _beats(self, audio: Audio, send: Send) -> Beats:
+        now, pcm = get_running_loop().time, audio.data
         bytes_per_second = audio.rate * BYTES_PER_SAMPLE
         size = audio.rate * self._chunk_ms // 1000 * BYTES_PER_SAMPLE
-        start = due = anyio.current_time()
-        for offset in range(0, len(audio.data), size):
-            chunk = audio.data[offset : offset + size]
-            due = start + (offset + len(chunk)) / bytes_per_second
-            await anyio.sleep_until(due)
-            await send(chunk)
-            self._late_s.append(max(0.0, anyio.current_time() - due))
+        start = due = now()
+        for offset in range(0, len(pcm), size):
+            due = start + min(offset + size, len(pcm)) / bytes_per_second
+            yield due
+            while not send(pcm[offset : offset + size]):
+                yield now() + _RETRY_SEND_S
+            self.late_s.append(now() - due)
         self.speech_ended_at = due
 
     async def wait_out(self, audio: Audio) -> None:
         """Let the clip's time pass, for a backend that takes it whole."""
         self.speech_ended_at = anyio.current_time() + audio.seconds
-        await anyio.sleep_until(self.speech_ended_at)
+        await self.pause(audio.seconds)
 
-    def lateness(self) -> Lateness | None:
-        if not self._late_s:
-            return None
-        ordered = sorted(self._late_s)
-        return Lateness(ordered[math.ceil(0.99 * len(ordered)) - 1], ordered[-1])
+    async def pause(self, seconds: float) -> None:
+        self.paced_s += seconds
+        await anyio.sleep(seconds)
+
+
+def percentile(values: Sequence[float], share: float) -> float | None:
+    """By nearest rank, so that it is a value that really occurred."""
+    return sorted(values)[max(0, math.ceil(share * len(values)) - 1)] if values else None

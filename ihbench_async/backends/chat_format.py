@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
 
 from ihbench_async.audio.clip import pcm_audio
+from ihbench_async.audio.metronome import metronome
 from ihbench_async.backends.base import (
     SIMULATOR_HEADER,
     Ending,
@@ -22,20 +24,44 @@ from ihbench_async.errors import Transient
 from ihbench_async.usage import Usage
 
 _SPOKEN_REPLY_RATE = 24_000
+_CLIP_GOES_HERE = b"\0"  # JSON escapes it everywhere else
 _ENDINGS: dict[Any, Ending] = {"length": "truncated", "content_filter": "blocked"}
 _BROKEN_OFF = ("abort", "error")  # vLLM and gateways say these under status 200
 
 
-def chat_messages(request: Request) -> list[dict[str, Any]]:
+@dataclass(frozen=True)
+class Body:
+    """JSON in pieces. A history is megabytes of base64 that many requests share: never copied."""
+
+    pieces: list[bytes]
+
+    @property
+    def headers(self) -> dict[str, str]:
+        size = sum(map(len, self.pieces))
+        return {"Content-Type": "application/json", "Content-Length": str(size)}
+
+    @property
+    def content(self) -> bytes | AsyncIterator[bytes]:
+        return self.pieces[0] if len(self.pieces) == 1 else self._streamed()
+
+    async def _streamed(self) -> AsyncIterator[bytes]:
+        for piece in self.pieces:
+            yield piece
+            metronome().catch_up()
+
+
+def chat_body(settings: Mapping[str, Any], request: Request) -> Body:
     system = {"role": "system", "content": request.instructions}
-    return [system, *({"role": turn.role, "content": _content(turn)} for turn in request.turns)]
+    turns = [{"role": turn.role, "content": _content(turn)} for turn in request.turns]
+    first, *rest = orjson.dumps({**settings, "messages": [system, *turns]}).split(_CLIP_GOES_HERE)
+    clips = [turn.audio.base64 for turn in request.turns if turn.audio]
+    return Body([first, *(piece for pair in zip(clips, rest, strict=True) for piece in pair)])
 
 
 def _content(turn: Turn) -> Any:
     if turn.audio is None:
         return turn.text
-    # A fragment is copied as it is, where a string would be scanned for characters to escape.
-    data = orjson.Fragment(b'"%b"' % turn.audio.base64)
+    data = orjson.Fragment(b'"%b"' % _CLIP_GOES_HERE)
     return [{"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}]
 
 

@@ -9,15 +9,19 @@ from ihbench_async.cli.display import duration
 from ihbench_async.engine.forecast import Forecast
 from ihbench_async.engine.outcome import Missing, Outcome
 from ihbench_async.engine.progress import Spending
+from ihbench_async.engine.time_account import TimeAccount
 from ihbench_async.report.terminal import console, print_scores, table
 
 _LISTED_REASONS = 20
 _LISTED_SAMPLES = 20
 
 
-def print_outcomes(outcomes: Sequence[Outcome], *, files_are_kept: bool) -> None:
+def print_scores_of(outcomes: Sequence[Outcome]) -> None:
     if summaries := {each.name: each.summary for each in outcomes if each.summary}:
         print_scores(summaries)
+
+
+def print_outcomes(outcomes: Sequence[Outcome], *, files_are_kept: bool) -> None:
     errors = console(stderr=True)
     for outcome in outcomes:
         for line in _account(outcome, files_are_kept):
@@ -65,6 +69,22 @@ def _missing_by_reason(missing: Sequence[Missing]) -> Iterator[str]:
         yield f"    {', '.join(samples[:_LISTED_SAMPLES])}" + f" and {more} more" * (more > 0)
     if len(by_reason) > _LISTED_REASONS:
         yield "  The rest, with every failed attempt, are in the .journal files."
+
+
+def print_time(account: TimeAccount) -> None:
+    if not account.stages:
+        return
+    lines = [f"\nTime: {account.wall_s:.1f} s. Summed over all slots, it went to:"]
+    for stage in account.stages:
+        parts = (f"{name} {seconds:,.1f} s" for name, seconds in stage.spent_s.items())
+        late = stage.chunk_late_p99_s
+        lateness = "" if late is None else f"; chunks late by {1000 * late:.1f} ms at p99"
+        lines.append(f"  {stage.name}: {', '.join(parts)}{lateness}")
+    bound = account.bound
+    lines.append(
+        f"  Bound: {bound.seconds:.1f} s, set by {bound.cause}. To go faster, {bound.remedy}."
+    )
+    console(stderr=True).print("\n".join(lines), soft_wrap=True)
 
 
 def print_forecast(forecasts: Sequence[Forecast]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option, echo
 
@@ -53,27 +53,35 @@ def demo(
             if data.audio_cache == DatasetFlags.audio_cache:
                 data = replace(data, audio_cache=output_dir / "audio")
         dataset = data.load(default="sample")
-        endpoint = {
-            "base_url": stack.enter_context(simulator_process(*_LATENCY)),
-            "endpoint_name": "simulator",  # its port changes, and the run must still resume
-            "api_key": "none",
-            "prices": dict.fromkeys(("input", "output", "audio_input"), 0),
-        }
-        model = load_model_config(
-            {"name": "demo", "backend": "openai-realtime", "model": "sim-mixed", **endpoint},
-            text_only=text_only,
-            pace=pace,
-            session=session,
-        )
+        simulated = stack.enter_context(simulated_model())
+        flags = {"text_only": text_only, "pace": pace, "session": session}
+        model = load_model_config(simulated, name="demo", **flags)
+        judge = {key: value for key, value in simulated.items() if key not in ("backend", "name")}
         plan = Plan(
             jobs=(job_in_folder(model, output_dir),),
-            judge=load_judge_config({"model": "sim-judge", **endpoint}),
+            judge=load_judge_config(judge | {"model": "sim-judge"}),
             dataset=dataset,
             epochs=epochs,
             **options.for_plan(),
         )
         echo(f"Running {len(plan.tasks())} interruptions against the simulator.", err=True)
-        execute(plan, options, files_are_kept=resumable)
+        report = output_dir / "report.html" if resumable else Path("ihbench-demo.html")
+        execute(plan, options, report=report, files_are_kept=resumable)
+
+
+@contextmanager
+def simulated_model() -> Iterator[dict[str, Any]]:
+    """The config of a realtime model on a simulator that lasts as long as the block."""
+    with simulator_process(*_LATENCY) as base_url:
+        yield {
+            "name": "simulator",
+            "backend": "openai-realtime",
+            "model": "sim-mixed",
+            "base_url": base_url,
+            "endpoint_name": "simulator",  # its port changes, and a run must still resume
+            "api_key": "none",
+            "prices": dict.fromkeys(("input", "output", "audio_input"), 0),
+        }
 
 
 @contextmanager

@@ -6,11 +6,14 @@ import gc
 import logging
 import signal
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import anyio
 import typer
+from rich.console import Console
 
-from ihbench_async.cli.account import print_forecast, print_outcomes
+from ihbench_async.cli.account import print_forecast, print_outcomes, print_scores_of, print_time
 from ihbench_async.cli.display import NoticeHandler, show_progress
 from ihbench_async.cli.options import Exit, RunFlags
 from ihbench_async.engine.forecast import forecast
@@ -18,33 +21,37 @@ from ihbench_async.engine.outcome import Outcome
 from ihbench_async.engine.pipeline import Pipeline, open_pipeline
 from ihbench_async.engine.plan import Plan
 from ihbench_async.engine.preflight import preflight
+from ihbench_async.engine.time_account import TimeAccount
+from ihbench_async.errors import IHBenchError
 from ihbench_async.report.terminal import console
 
 _GRACE_S = 10
-_INTERRUPTED = "interrupted"
+_OPEN_FILES = 10_240
+_MOST_PLAYERS = 100  # encoding all 428 clips would take longer than a fast run does
+INTERRUPTED = "interrupted"
 
 log = logging.getLogger(__name__)
 
 
-def execute(plan: Plan, options: RunFlags, *, files_are_kept: bool = True) -> None:
-    errors = console(stderr=True)
-    logging.getLogger("ihbench_async").addHandler(NoticeHandler(errors))
+def execute(
+    plan: Plan, options: RunFlags, *, report: Path | None = None, files_are_kept: bool = True
+) -> None:
+    errors = prepare_process()
     if options.dry_run:
         print_forecast(forecast(preflight(plan, needs_keys=False)))
         return
 
-    async def run() -> tuple[list[Outcome], bool]:
+    async def run() -> tuple[list[Outcome], TimeAccount, bool]:
         async with open_pipeline(plan) as pipeline:
-            gc.freeze()  # a full collection over the imported SDKs would make audio late
-            interrupted = anyio.Event()
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(_stop_on_signals, pipeline, interrupted, tasks.cancel_scope)
-                tasks.start_soon(show_progress, pipeline.progress, errors)
-                await pipeline.run()
-                tasks.cancel_scope.cancel()
-            return pipeline.outcomes(), interrupted.is_set()
+            interrupted = await run_attended(pipeline, errors)
+            outcomes = pipeline.outcomes()
+            return outcomes, pipeline.time_account(), interrupted
 
-    outcomes, interrupted = anyio.run(run)
+    outcomes, time_account, interrupted = anyio.run(run)
+    print_scores_of(outcomes)
+    print_time(time_account)
+    if report and not (interrupted or plan.shard):
+        _write_report(plan, outcomes, report, errors)
     print_outcomes(outcomes, files_are_kept=files_are_kept)
     if plan.shard:
         errors.print(f"That was shard {plan.shard}. `ihbench merge` joins the shards.")
@@ -52,6 +59,48 @@ def execute(plan: Plan, options: RunFlags, *, files_are_kept: bool = True) -> No
         raise typer.Exit(Exit.INTERRUPTED)
     if any(len(outcome.missing) > options.allow_missing for outcome in outcomes):
         raise typer.Exit(Exit.INCOMPLETE)
+
+
+def prepare_process() -> Console:
+    """What a command may change and a library may not. Returns the console for stderr."""
+    errors = console(stderr=True)
+    logging.getLogger("ihbench_async").addHandler(NoticeHandler(errors))
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):  # the usual 1,024 or 256 is too few for many sockets
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    return errors
+
+
+async def run_attended(pipeline: Pipeline, errors: Console) -> bool:
+    """Runs with progress shown and Ctrl-C handled. Says whether it was interrupted."""
+    gc.freeze()  # a full collection over the imported SDKs would make audio late
+    interrupted = anyio.Event()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(_stop_on_signals, pipeline, interrupted, tasks.cancel_scope)
+        tasks.start_soon(show_progress, pipeline.progress, errors)
+        await pipeline.run()
+        tasks.cancel_scope.cancel()
+    return interrupted.is_set()
+
+
+def _write_report(plan: Plan, outcomes: list[Outcome], path: Path, errors: Console) -> None:
+    from ihbench_async.report.page import write_report
+
+    judged = [each.results for each in outcomes if each.results and each.summary and each.summary.n]
+    if not judged:
+        return
+    listened = any(job.model and not job.model.text_only for job in plan.jobs)
+    with_audio = listened and len({task.sample.id for task in plan.tasks()}) <= _MOST_PLAYERS
+    try:
+        write_report(judged, path, plan.dataset, with_audio=with_audio)
+    except IHBenchError as error:
+        log.warning("The report was not written: %s", error)
+        return
+    hint = " (`ihbench report` adds the audio)" if listened and not with_audio else ""
+    errors.print(f"\nReport: {path}{hint}", soft_wrap=True)
 
 
 async def _stop_on_signals(
@@ -62,7 +111,7 @@ async def _stop_on_signals(
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         await anext(signals)
         interrupted.set()
-        pipeline.halt.set(_INTERRUPTED)
+        pipeline.halt.set(INTERRUPTED)
         log.warning("Stopping. Calls in flight get %d s to finish; Ctrl-C quits now.", _GRACE_S)
         with anyio.move_on_after(_GRACE_S):
             await anext(signals)

@@ -14,6 +14,7 @@ from typer import Option
 from ihbench_async.errors import UsageError
 
 if TYPE_CHECKING:
+    from ihbench_async.config.loading import ConfigSource
     from ihbench_async.config.settings import JudgeConfig, ModelConfig
     from ihbench_async.dataset.model import Dataset
 
@@ -117,7 +118,7 @@ class ModelFlags:
     pace: PaceFlag = None
     session: SessionFlag = None
 
-    def load(self, source: str | None, protocol: str = "default") -> "ModelConfig":
+    def load(self, source: "ConfigSource | None", protocol: str = "default") -> "ModelConfig":
         from ihbench_async.config.loading import load_model_config
 
         if source is None and not (self.backend and self.model):

@@ -52,4 +52,4 @@ def run(
         shard=share,
         **options.for_plan(),
     )
-    execute(plan, options)
+    execute(plan, options, report=output_dir / "report.html")

@@ -10,6 +10,7 @@ from ihbench_async.engine.estimates import TYPICAL_REPLY_TOKENS, verdict_estimat
 from ihbench_async.engine.preflight import Ready, ReadyJob, ReadyJudge, ReadyModel
 from ihbench_async.engine.schedule import plan_walks
 from ihbench_async.errors import UsageError
+from ihbench_async.limits.quota import RateLimits
 from ihbench_async.store.journal import Verdicts
 from ihbench_async.usage import CHARACTERS_PER_TOKEN, Usage
 
@@ -33,11 +34,8 @@ class Forecast:
     @property
     def quota_s(self) -> float | None:
         """The least time that the stated quotas allow."""
-        demands = [
-            (self.requests, self.config.requests_per_minute),
-            (self.usage.total_tokens, self.config.tokens_per_minute),
-        ]
-        return max((60 * amount / limit for amount, limit in demands if limit), default=None)
+        stated = RateLimits(self.config.requests_per_minute, self.config.tokens_per_minute)
+        return stated.least_seconds(self.requests, self.usage.total_tokens)
 
 
 def forecast(ready: Ready) -> list[Forecast]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
@@ -14,6 +14,7 @@ import anyio.to_thread
 from ihbench_async.audio.decode import as_wav
 from ihbench_async.audio.pacer import Pacer
 from ihbench_async.backends.base import Backend, RepliesKept, Reply, Session
+from ihbench_async.engine.delivery import Delivery
 from ihbench_async.engine.line import Line
 from ihbench_async.engine.plan import Task, sample_fields
 from ihbench_async.engine.progress import StageProgress
@@ -41,6 +42,7 @@ class _Round:
     shared: bool
     session: Session
     pacer: Pacer | None
+    replies: int
 
 
 @dataclass
@@ -52,12 +54,13 @@ class Inference:
     progress: StageProgress
     suffixed_ids: bool
     on_stored: Callable[[Task, ResponseRow], None]
+    delivery: Delivery = field(default_factory=Delivery)
     _replies_kept: bool = False
 
     async def run(self, tasks: Sequence[Task]) -> None:
         config = self.backend.config
         walks = plan_walks(tasks, shared=config.session == "conversation")
-        schedule = Schedule(walks, self.script.release)
+        schedule = Schedule(walks, self.script.release, may_split=config.pace != "conversation")
         try:
             async with self.backend.lifespan(), anyio.create_task_group() as workers:
                 for _ in range(min(config.max_workers, len(tasks))):
@@ -68,17 +71,19 @@ class Inference:
             self.gate.halt.set(f"{config.name}: {explain(error, config)}")
 
     async def _work(self, schedule: Schedule) -> None:
+        has_worked = False
         with suppress(Halted):
             while True:
                 with self.gate.halt.watch():
-                    walk = await schedule.take()
+                    walk = await schedule.take(has_worked=has_worked)
                 if walk is None:
                     return
                 await self._walk(walk)
                 schedule.finish(walk)
+                has_worked = True
 
     async def _walk(self, walk: Walk) -> None:
-        line = Line(self.backend, self.script, self.gate)
+        line = Line(self.backend, self.script, self.gate, self.delivery)
         try:
             while walk.stops and not (walk.shared and self._replies_kept):
                 await self._answer(line, walk.stops[0], walk.shared)
@@ -125,7 +130,7 @@ class Inference:
         except ProviderError as error:
             self._note_failure(Task(stop.sample, stop.epochs[0]), error)
             raise
-        round = _Round(stop, attempt, shared, session, pacer)
+        round = _Round(stop, attempt, shared, session, pacer, len(stop.epochs))
         failures: list[ProviderError | Halted] = []
 
         async def ask(epoch: int, first: bool) -> None:
@@ -147,6 +152,7 @@ class Inference:
         except ProviderError as error:
             self._note_failure(task, error)
             raise
+        self.delivery.count_reply(task.sample, call.took_s / round.replies)
         pace = self.backend.config.pace
         row: dict[str, Any] = {
             **sample_fields(task),

@@ -9,15 +9,17 @@ import anyio
 from ihbench_async.audio.pacer import Pacer
 from ihbench_async.backends.base import Backend, Session
 from ihbench_async.dataset.model import Sample
+from ihbench_async.engine.delivery import Delivery
 from ihbench_async.engine.script import Script, speaking_time
 from ihbench_async.limits.gate import Gate
 
 
 class Line:
-    def __init__(self, backend: Backend, script: Script, gate: Gate) -> None:
+    def __init__(self, backend: Backend, script: Script, gate: Gate, delivery: Delivery) -> None:
         self._backend = backend
         self._script = script
         self._gate = gate
+        self._delivery = delivery
         self._held = AsyncExitStack()
         self._session: Session | None = None
         self._ticket = 0
@@ -46,12 +48,15 @@ class Line:
         async with AsyncExitStack() as held:
             self._ticket = await held.enter_async_context(self._gate.socket())
             with self._gate.unpaid(self._ticket):
+                started = anyio.current_time()
                 session = await self._backend._connect(instructions)
                 held.push_async_callback(session.aclose)
+            self._delivery.count_turn(sample, anyio.current_time() - started, None)
             self._session, self._held = session, held.pop_all()
         return session
 
     async def _deliver(self, session: Session, sample: Sample, shared: bool) -> Pacer | None:
+        started = anyio.current_time()
         config, end = self._backend.config, sample.message_index + 1
         live = self._script.first_live_message(sample) if shared else sample.message_index
         await session.add(await self._script.turns(sample, self._delivered, live))
@@ -60,8 +65,9 @@ class Line:
             if turn.role == "user":
                 await session.say(turn, pacer)
             else:
-                spoken_at = anyio.current_time() + speaking_time(turn.text)
                 await session.add([turn])
-                await anyio.sleep_until(spoken_at)
+                if pacer:
+                    await pacer.pause(speaking_time(turn.text))
         self._delivered = end
+        self._delivery.count_turn(sample, anyio.current_time() - started, pacer)
         return pacer

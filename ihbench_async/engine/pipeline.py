@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from ihbench_async.engine.outcome import Outcome
 from ihbench_async.engine.plan import Plan
 from ihbench_async.engine.preflight import Ready, preflight
 from ihbench_async.engine.progress import JobProgress
+from ihbench_async.engine.time_account import TimeAccount, account_for_time
 from ihbench_async.errors import StorageError, UsageError
 from ihbench_async.judging.judge import open_judge
 from ihbench_async.limits.gate import Gates
@@ -24,29 +26,41 @@ from ihbench_async.store.run_file import locked
 _SYNC_EVERY_S = 1.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pipeline:
     halt: Halt
-    _lanes: Sequence[Lane]
+    lanes: Sequence[Lane]
+    wall_s: float = 0
+    _cpu_s: float = 0
 
     @property
     def progress(self) -> list[JobProgress]:
-        return [lane.progress for lane in self._lanes]
+        return [lane.progress for lane in self.lanes]
 
     async def run(self) -> None:
         """To stop and keep the calls in flight, set `halt`. Cancelling drops them."""
-        async with anyio.create_task_group() as background:
-            background.start_soon(self._keep_synced)
-            async with anyio.create_task_group() as lanes:
-                for lane in self._lanes:
-                    lanes.start_soon(lane.run)
-            background.cancel_scope.cancel()
+        started, cpu_at_start = anyio.current_time(), time.thread_time()
+        try:
+            async with anyio.create_task_group() as background:
+                background.start_soon(self._keep_synced)
+                async with anyio.create_task_group() as lanes:
+                    for lane in self.lanes:
+                        lanes.start_soon(lane.run)
+                background.cancel_scope.cancel()
+        finally:
+            self.wall_s = anyio.current_time() - started
+            self._cpu_s = time.thread_time() - cpu_at_start
+
+    def time_account(self) -> TimeAccount:
+        models = [lane.inference for lane in self.lanes if lane.inference]
+        judge = next((lane.scoring.gate for lane in self.lanes if lane.scoring), None)
+        return account_for_time(models, judge, self.wall_s, self._cpu_s)
 
     def outcomes(self) -> list[Outcome]:
-        return [lane.outcome() for lane in self._lanes]
+        return [lane.outcome() for lane in self.lanes]
 
     async def _keep_synced(self) -> None:
-        files = [stage.file for lane in self._lanes for stage in lane.stages]
+        files = [stage.file for lane in self.lanes for stage in lane.stages]
         while True:
             await anyio.sleep(_SYNC_EVERY_S)
             for file in files:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ihbench_async.audio.pacer import Pacer
+from ihbench_async.audio.pacer import Pacer, percentile
 from ihbench_async.backends.base import Reply
 from ihbench_async.limits.gate import Call
 from ihbench_async.usage import usage_to_json
@@ -31,7 +31,7 @@ def reply_fields(call: Call[Reply], pacer: Pacer | None, *, first: bool) -> dict
 def _timing(call: Call[Reply], pacer: Pacer | None, first: bool) -> dict[str, float | None]:
     first_token_s = call.result.first_token_s
     reply_s = call.took_s if call.result.last_token_s is None else call.result.last_token_s
-    lateness = pacer.lateness() if pacer else None
+    late_s = pacer.late_s if pacer else ()
 
     def since_speech(seconds: float | None) -> float | None:
         # Our own waiting is not the model's latency.
@@ -47,7 +47,7 @@ def _timing(call: Call[Reply], pacer: Pacer | None, first: bool) -> dict[str, fl
         "call_s": call.took_s,
         "speech_end_to_first_token_s": since_speech(first_token_s),
         "speech_end_to_reply_end_s": since_speech(reply_s),
-        "chunk_late_p99_s": lateness.p99_s if lateness else None,
-        "chunk_late_max_s": lateness.max_s if lateness else None,
+        "chunk_late_p99_s": percentile(late_s, 0.99),
+        "chunk_late_max_s": max(late_s, default=None),
     }
     return {name: None if value is None else round(value, 6) for name, value in timing.items()}

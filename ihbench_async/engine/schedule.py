@@ -10,6 +10,8 @@ from ihbench_async.dataset.model import Sample
 from ihbench_async.engine.plan import Task
 from ihbench_async.limits.signal import Signal
 
+_FEWEST_STOPS_TO_SPLIT = 4
+
 
 @dataclass
 class Stop:
@@ -51,19 +53,40 @@ def _one_reply_each(walk: Walk) -> list[Walk]:
 
 
 class Schedule:
-    def __init__(self, walks: list[Walk], on_conversation_done: Callable[[str], None]) -> None:
+    def __init__(
+        self, walks: list[Walk], on_conversation_done: Callable[[str], None], *, may_split: bool
+    ) -> None:
         self._waiting = deque(walks)
+        self._under_way: list[Walk] = []
         self._unfinished = Counter(walk.conversation_id for walk in walks)
         self._on_conversation_done = on_conversation_done
+        self._may_split = may_split
         self._changed = Signal()
 
-    async def take(self) -> Walk | None:
-        """The next walk; or None once all have finished, since one under way may yet be split."""
+    async def take(self, *, has_worked: bool) -> Walk | None:
+        """The next walk; or None once all have finished, since one under way may yet come back.
+
+        A worker that has run out of walks takes over half of the longest one left. One that never
+        had a walk does not: that would upload histories again which one socket can carry.
+        """
+        if has_worked and self._may_split and not self._waiting:
+            self._split_longest()
         await self._changed.wait_until(lambda: self._waiting or not self._unfinished)
-        return self._waiting.popleft() if self._waiting else None
+        if not self._waiting:
+            return None
+        self._under_way.append(walk := self._waiting.popleft())
+        return walk
+
+    def _split_longest(self) -> None:
+        longest = max(self._under_way, key=lambda walk: len(walk.stops), default=None)
+        if longest and len(longest.stops) >= _FEWEST_STOPS_TO_SPLIT:
+            later = [longest.stops.pop() for _ in range(len(longest.stops) // 2)]
+            self._waiting.append(Walk(longest.conversation_id, deque(reversed(later)), shared=True))
+            self._unfinished[longest.conversation_id] += 1
 
     def finish(self, walk: Walk) -> None:
         """Any stops that the walk has left come back as a session per reply."""
+        self._under_way.remove(walk)
         rest = _one_reply_each(walk)
         self._waiting.extendleft(reversed(rest))
         self._unfinished[walk.conversation_id] += len(rest) - 1

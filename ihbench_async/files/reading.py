@@ -6,6 +6,7 @@ import codecs
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +98,7 @@ def _json_values(path: Path, text: str, faults: list[str]) -> Iterator[tuple[str
             faults.append(f"{path}:{number}: not valid JSON: {error.msg}")
 
 
+@lru_cache(maxsize=1024)
 def plain_word(word: str) -> str:
     """`Topic Switch` and `topic-switch` both become `topic_switch`."""
     return re.sub(r"[\s-]+", "_", word.strip().lower())

@@ -126,6 +126,8 @@ def _one_per_criterion(
 
 def _meant(echo: str, position: int, criteria: Sequence[str]) -> int | None:
     """The criterion that an echo stands for. Judges shorten them and straighten their quotes."""
+    if echo == criteria[position]:
+        return position
     if number := _NUMBER_ONLY.fullmatch(echo):
         return int(number[1]) - 1
     said = _words(re.sub(r"^\s*\d+[.)]\s", "", echo))

@@ -51,6 +51,18 @@ class Call(Generic[B]):
     took_s: float
 
 
+@dataclass
+class GateStatistics:
+    """Of this start's calls. Seconds are summed over calls, so they can exceed the clock's."""
+
+    calls: int = 0
+    throttled: int = 0
+    failed: int = 0
+    tokens: float = 0
+    call_s: float = 0
+    quota_wait_s: float = 0
+
+
 class Gates:
     """Makes the gates of one run, so that those on the same key or model stop together."""
 
@@ -86,8 +98,10 @@ class Gate:
         self.halt = halt
         self.quota = shared_quota(scope)
         self.quota.state(RateLimits(config.requests_per_minute, config.tokens_per_minute))
+        self.slots = slots
+        self.statistics = GateStatistics()
         self._config = config
-        self._slots = anyio.Semaphore(slots, fast_acquire=True)
+        self._free_slots = anyio.Semaphore(slots, fast_acquire=True)
         self._budget = budget
         self._key_halt = key_halt
         self._estimate_scale = 1.0
@@ -118,13 +132,15 @@ class Gate:
         reserved, spent = (self._cost(estimate) or 0) * self._estimate_scale, 0.0
         with ExitStack() as held:
             with self.halt.watch():
-                await self._slots.acquire()
-                held.callback(self._slots.release)
+                await self._free_slots.acquire()
+                held.callback(self._free_slots.release)
                 await self._budget.reserve(reserved)
                 held.callback(lambda: self._budget.settle(reserved, spent))
+                queued_at = anyio.current_time()
                 ticket = await self.quota.admit_call(tokens)
                 held.callback(self.quota.calls.leave)
             requested_at = anyio.current_time()
+            self.statistics.quota_wait_s += requested_at - queued_at
             try:
                 with self._reporting(self.quota.calls, ticket):
                     result = await request()
@@ -141,10 +157,12 @@ class Gate:
     @asynccontextmanager
     async def socket(self) -> AsyncIterator[int]:
         """The right to hold one connection. Yields a ticket for `unpaid`."""
+        queued_at = anyio.current_time()
         with ExitStack() as held:
             with self.halt.watch():
                 ticket = await self.quota.admit_socket()
                 held.callback(self.quota.sockets.leave)
+            self.statistics.quota_wait_s += anyio.current_time() - queued_at
             yield ticket
 
     @contextmanager
@@ -168,6 +186,8 @@ class Gate:
 
     def _failed(self, error: ProviderError, window: Window, ticket: int) -> None:
         error.args = (explain(error, self._config),)
+        self.statistics.throttled += isinstance(error, Throttled)
+        self.statistics.failed += not isinstance(error, Throttled)
         if isinstance(error, Fatal):
             halt = self._key_halt if isinstance(error, KeyRefused) else self.halt
             halt.set(f"{self._config.name}: {error}")
@@ -181,6 +201,9 @@ class Gate:
     def _succeeded(self, result: Billed, estimate: Usage, tokens: float, took_s: float) -> None:
         self._never_through = 0
         self.quota.call_succeeded(took_s)
+        self.statistics.calls += 1
+        self.statistics.call_s += took_s
+        self.statistics.tokens += result.usage.total_tokens if result.usage else tokens
         if result.usage and result.usage.total_tokens and estimate.total_tokens:
             self.quota.correct_tokens(result.usage.total_tokens - tokens)
             ratio = result.usage.total_tokens / estimate.total_tokens

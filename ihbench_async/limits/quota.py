@@ -25,6 +25,11 @@ class RateLimits:
     requests: float | None = None
     tokens: float | None = None
 
+    def least_seconds(self, requests: float, tokens: float) -> float | None:
+        """How long this much work must take; None if no limit is known."""
+        demands = [(requests, self.requests), (tokens, self.tokens)]
+        return max((60 * amount / limit for amount, limit in demands if limit), default=None)
+
 
 class Quota:
     def __init__(self) -> None:
@@ -51,6 +56,10 @@ class Quota:
             known = self._meters[name].per_minute if name in self._meters else math.inf
             if limit and (limit < known or (limit > known and name not in self._stated)):
                 self._meters[name] = Meter(limit)
+
+    @property
+    def limits(self) -> RateLimits:
+        return RateLimits(**{name: meter.per_minute for name, meter in self._meters.items()})
 
     async def admit_call(self, tokens: float) -> int:
         """Wait for this call's turn. The caller must `calls.leave()` afterwards."""

@@ -1,22 +1,26 @@
 """On a virtual clock."""
 
+from contextlib import suppress
+
 import anyio
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ihbench_async.audio.clip import pcm_audio
-from ihbench_async.audio.pacer import Pacer
+from ihbench_async.audio.metronome import metronome
+from ihbench_async.audio.pacer import Pacer, percentile
 from tests.virtual_time import run_virtual
 
 
-def stream(pcm, rate=16_000, chunk_ms=20, stalls=()):
+def stream(pcm, rate=16_000, chunk_ms=20, stalled=(0, 0)):
     pacer, sent = Pacer(chunk_ms), []
 
-    async def send(chunk):
-        if len(sent) in stalls:
-            await anyio.sleep(0.05)
+    def send(chunk):
+        if stalled[0] <= anyio.current_time() < stalled[1]:
+            return False
         sent.append((anyio.current_time(), chunk))
+        return True
 
     run_virtual(pacer.stream, pcm_audio(pcm, rate), send)
     return pacer, [time for time, _ in sent], [chunk for _, chunk in sent]
@@ -29,10 +33,10 @@ def test_a_chunk_leaves_when_its_audio_has_ended_and_the_last_at_the_clips_end()
 
 
 def test_a_late_chunk_is_measured_and_does_not_shift_the_rest():
-    pacer, times, _ = stream(bytes(2 * 16_000 * 10), stalls=[3])
+    pacer, times, _ = stream(bytes(2 * 16_000 * 10), stalled=(0.07, 0.129))
     assert times[3:7] == pytest.approx([0.13, 0.13, 0.13, 0.14], abs=1e-5)
     assert times[-1] == pytest.approx(10, abs=1e-5)
-    assert (pacer.lateness().p99_s, pacer.lateness().max_s) == pytest.approx((0, 0.05), abs=1e-5)
+    assert (percentile(pacer.late_s, 0.99), max(pacer.late_s)) == pytest.approx((0, 0.05), abs=1e-5)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -43,3 +47,46 @@ def test_the_chunks_are_whole_samples_that_add_up_to_the_clip(samples, rate, chu
     assert b"".join(chunks) == pcm[: 2 * samples]
     assert all(len(chunk) % 2 == 0 for chunk in chunks)
     assert times[-1] == pytest.approx(samples / rate, abs=1e-4)
+
+
+def test_streams_keep_their_own_time_when_one_fails_or_is_cancelled():
+    sent = {"whole": [], "cancelled": [], "failed": []}
+
+    async def play(name, delay_s, within_s):
+        def send(chunk):
+            sent[name].append(anyio.current_time())
+            if name == "failed":
+                raise ConnectionError
+            return True
+
+        await anyio.sleep(delay_s)
+        with anyio.move_on_after(within_s), suppress(ConnectionError):
+            await Pacer(20).stream(pcm_audio(bytes(2 * 960), 16_000), send)
+
+    async def scenario():
+        async with anyio.create_task_group() as tasks:
+            for stream in [("whole", 0.005, 1), ("cancelled", 0, 0.03), ("failed", 0.01, 1)]:
+                tasks.start_soon(play, *stream)
+
+    run_virtual(scenario)
+    rounded = {name: [round(time, 4) for time in times] for name, times in sent.items()}
+    assert rounded == {"whole": [0.025, 0.045, 0.065], "cancelled": [0.02], "failed": [0.03]}
+
+
+@pytest.mark.parametrize(("playing", "spacing_s"), [(True, 0.001), (False, 0)])
+def test_heavy_work_is_spaced_out_only_while_audio_plays(playing, spacing_s):
+    started = []
+
+    async def heavy():
+        await metronome().lull()
+        started.append(anyio.current_time())
+
+    async def scenario():
+        async with anyio.create_task_group() as tasks:
+            if playing:
+                tasks.start_soon(Pacer(20).stream, pcm_audio(bytes(9600), 16_000), bool)
+            for _ in range(3):
+                tasks.start_soon(heavy)
+
+    run_virtual(scenario)
+    assert started == pytest.approx([spacing_s, 2 * spacing_s, 3 * spacing_s], abs=1e-5)

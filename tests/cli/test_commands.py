@@ -46,6 +46,8 @@ async def test_the_demo_prints_simulated_scores_and_resumes(tmp_path):
     assert "demo (simulated): 6 planned, 6 answered, 6 judged" in first.stdout
     assert "answered 0/6" in first.stderr
     assert "\x1b" not in first.stderr
+    assert "To go faster" in first.stderr
+    assert "SIMULATED" in Path("out/report.html").read_text()
     again = await ihbench("demo", "--pace", "none", "--limit", 6, "--output-dir", "out")
     assert again.stdout == first.stdout
     assert "answered 6/6" in again.stderr

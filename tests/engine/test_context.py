@@ -9,7 +9,7 @@ from ihbench_async import load_dataset
 from ihbench_async.audio.clip import AudioFormat
 from ihbench_async.audio.decode import decode
 from ihbench_async.simulator import Fault, Settings, serve
-from tests.support import BACKENDS, SAMPLES, Runner, calls, scored
+from tests.support import BACKENDS, SAMPLES, Runner, calls, scored, write_dataset
 
 pytestmark = pytest.mark.anyio
 
@@ -137,3 +137,12 @@ async def test_max_workers_caps_sockets_and_replies_and_max_concurrent_caps_verd
         await runner(sim, model={"max_workers": 2}, judge={"max_concurrent": 3}, epochs=3)
     assert sim.counters.peak_sockets == sim.counters.peak_replies == 2
     assert sim.counters.peak_verdicts == 3
+
+
+async def test_a_walk_that_is_taken_over_gives_the_same_contexts(runner, tmp_path):
+    uneven = write_dataset(tmp_path / "uneven", {"long": ["filler"] * 12, "short": ["normal"]})
+    runner = Runner(uneven, tmp_path / "out")
+    async with serve(Settings(reply_s=0.03)) as sim:
+        await runner(sim, model={"max_workers": 2}, epochs=2)
+    assert sim.counters.connections > 2
+    assert contexts(sim) == await contexts_of(runner, tmp_path, session="sample")

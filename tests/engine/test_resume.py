@@ -7,7 +7,7 @@ import soundfile
 import ihbench_async.judging
 from ihbench_async import UsageError, load_dataset
 from ihbench_async.simulator import Fault
-from tests.support import KEY, SAMPLES, calls, read_rows, scored, tone, write_rows
+from tests.support import KEY, SAMPLES, calls, ihbench, read_rows, scored, tone, write_rows
 
 pytestmark = pytest.mark.anyio
 
@@ -227,3 +227,13 @@ async def test_a_newer_format_is_refused(runner, sim):
     path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 2'))
     with pytest.raises(UsageError, match="needs a newer ihbench-async"):
         await runner(sim)
+
+
+async def test_the_other_order_can_be_added_later_and_moves_no_score(runner, sim):
+    await runner(sim)
+    one_order = scored(runner.results)
+    sim.reset()
+    assert (await ihbench(*runner.command(sim), "--both-orders")).returncode == 0
+    assert [call.kind for call in sim.calls] == ["tf"] * SAMPLES
+    assert scored(runner.results) == one_order
+    assert all(r["tf_swapped_model_position"] != r["tf_model_position"] for r in runner.results)

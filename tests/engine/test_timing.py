@@ -5,10 +5,12 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
-from ihbench_async import Backend, Reply, evaluate
+from ihbench_async import Backend, Reply, load_dataset
 from ihbench_async.audio import shelf
 from ihbench_async.backends import registry
+from ihbench_async.config.loading import load_judge_config, load_model_config
 from ihbench_async.engine import pipeline
+from ihbench_async.engine.plan import Plan, job_in_folder
 from ihbench_async.judging.judge import Verdict
 from tests.support import SAMPLES, read_rows, write_dataset
 from tests.virtual_time import run_virtual
@@ -40,8 +42,19 @@ class Clockwork:
         dataset = write_dataset(self.folder / "data", calls, CLIP_S)
         config = {"name": "m", "backend": "clockwork", "model": "m"} | model
         judge = {"api_key": "none", "max_concurrent": 2}
-        options = {"judge_config": judge, "dataset": dataset, "epochs": epochs}
-        outcome = run_virtual(lambda: evaluate(config, output_dir=self.folder, **options))
+        plan = Plan(
+            dataset=load_dataset(dataset),
+            jobs=(job_in_folder(load_model_config(config), self.folder),),
+            judge=load_judge_config(judge),
+            epochs=epochs,
+        )
+
+        async def run():
+            async with pipeline.open_pipeline(plan) as opened:
+                await opened.run()
+                return opened.outcomes()[0], opened.time_account()
+
+        outcome, self.time = run_virtual(run)
         assert outcome.complete
         return [row["timing"] for row in read_rows(outcome.responses)]
 
@@ -59,6 +72,7 @@ def clockwork(monkeypatch, tmp_path):
 
     monkeypatch.setattr(registry, "backend_class", lambda name: Model)
     monkeypatch.setattr(pipeline, "open_judge", open_judge)
+    monkeypatch.setattr("time.thread_time", lambda: 0)
     return clockwork
 
 
@@ -132,3 +146,40 @@ def test_each_clip_is_decoded_once_and_dropped_with_its_conversation(
     clockwork.run(dict.fromkeys("abcdefgh", CALL["a"]), 3, session=session, max_workers=2)
     assert len(decoded) == len(set(decoded)) == 8 * 3
     assert max(held) <= 2
+
+
+UNEVEN = {"long": ["filler"] * 9, "short": ["filler"]}
+
+
+def test_an_idle_worker_takes_over_the_rest_of_a_long_conversation(clockwork):
+    clockwork.run(UNEVEN, pace="turn", session="conversation", max_workers=2)
+    assert len(clockwork.asked) == 10
+    assert [max(clockwork.asked)] == seconds(5 * (CLIP_S + 1) - 1)
+
+
+def test_a_paced_conversation_is_never_split(clockwork):
+    clockwork.run(UNEVEN, pace="conversation", max_workers=2)
+    assert [max(clockwork.asked)] == seconds(9 * (ASSISTANT_S + CLIP_S + 1) - 1)
+
+
+def test_the_time_is_accounted_for(clockwork):
+    clockwork.run(CALL, pace="turn", max_workers=1)
+    model, judge = clockwork.time.stages
+    assert list(model.spent_s.values()) == seconds(2 * CLIP_S, 0, 0, 2)
+    assert list(judge.spent_s.values()) == seconds(0, 4 * 2)
+
+
+@pytest.mark.parametrize(
+    ("model", "verdict_s", "bound_s", "remedy"),
+    [
+        ({"max_workers": 1}, 0.1, 10, "--max-workers"),
+        ({}, 5, 50, "--max-concurrent"),
+        ({"requests_per_minute": 6}, 0.1, 100, "requests_per_minute"),
+        ({"pace": "turn", "session": "conversation"}, 0.1, 15, "--session sample"),
+    ],
+)
+def test_the_limit_that_held_the_run_back_is_named(clockwork, model, verdict_s, bound_s, remedy):
+    clockwork.verdict_s = verdict_s
+    clockwork.run(UNEVEN, **model)
+    assert remedy in clockwork.time.bound.remedy
+    assert [clockwork.time.bound.seconds] == seconds(bound_s)

@@ -18,8 +18,8 @@ from ihbench_async.backends.base import (
     Request,
     Turn,
 )
-from ihbench_async.backends.chat_client import sdk_http_client
 from ihbench_async.backends.failures import http_failure
+from ihbench_async.config.settings import is_loopback
 from ihbench_async.errors import MissingExtra, Transient, Unreachable
 
 try:
@@ -41,7 +41,9 @@ class Gemini(Backend):
     async def lifespan(self) -> AsyncIterator[None]:
         url, version = gemini_format.split_version(self.base_url)
         # Given no client, the SDK would switch to aiohttp, where it retries behind our back.
-        async with sdk_http_client(url) as http:
+        async with httpx2.AsyncClient(
+            timeout=None, limits=httpx2.Limits(max_connections=None), trust_env=not is_loopback(url)
+        ) as http:
             options = types.HttpOptions(base_url=url, api_version=version, httpx_async_client=http)
             key = self.config.key or "EMPTY"
             with genai.Client(vertexai=False, api_key=key, http_options=options) as client:

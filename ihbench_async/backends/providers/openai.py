@@ -8,7 +8,7 @@ from typing import Any
 
 from ihbench_async.backends.base import Backend, Modality, Reply, Request
 from ihbench_async.backends.chat_client import open_chat_client
-from ihbench_async.backends.chat_format import chat_messages
+from ihbench_async.backends.chat_format import chat_body
 from ihbench_async.backends.openai_auth import OPENAI_URL
 from ihbench_async.config.settings import ModelConfig
 
@@ -30,21 +30,20 @@ class OpenAIChat(Backend):
 
     async def reply(self, request: Request) -> Reply:
         config = self.config
-        body: dict[str, Any] = {
+        settings: dict[str, Any] = {
             "model": config.served_model,
-            "messages": chat_messages(request),
             "temperature": config.temperature,
             "top_p": config.top_p,
             "max_completion_tokens": config.max_new_tokens,
         }
         if config.reasoning_effort:
-            body["reasoning_effort"] = config.reasoning_effort
+            settings["reasoning_effort"] = config.reasoning_effort
         if config.reply_modality == "audio":
-            body["modalities"] = ["text", "audio"]
-            body["audio"] = {"voice": config.voice or "alloy", "format": "pcm16"}
+            settings["modalities"] = ["text", "audio"]
+            settings["audio"] = {"voice": config.voice or "alloy", "format": "pcm16"}
         elif not config.text_only:
-            body["modalities"] = ["text"]
-        return await self._client.complete(body)
+            settings["modalities"] = ["text"]
+        return await self._client.complete(chat_body(settings, request))
 
 
 BACKEND = OpenAIChat

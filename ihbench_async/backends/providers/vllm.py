@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import anyio
 import httpx
-import orjson
 
+from ihbench_async.audio.metronome import metronome
 from ihbench_async.backends.base import Backend, Reply, Request
-from ihbench_async.backends.chat_format import chat_messages, chat_reply
+from ihbench_async.backends.chat_format import chat_body, chat_reply
 from ihbench_async.backends.openai_auth import auth_headers
 from ihbench_async.config.settings import is_loopback
 from ihbench_async.errors import Rejected, Transient, Unreachable
@@ -39,7 +39,7 @@ class SelfHosted(Backend):
     async def lifespan(self) -> AsyncIterator[None]:
         self._replicas = [_Replica(url) for url in self.config.base_url or [self.base_url]]
         async with httpx.AsyncClient(
-            headers={"Content-Type": "application/json"} | auth_headers(self.config, self.base_url),
+            headers=auth_headers(self.config, self.base_url),
             timeout=None,
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
             trust_env=not all(is_loopback(replica.url) for replica in self._replicas),
@@ -63,16 +63,19 @@ class SelfHosted(Backend):
             replica.in_flight -= 1
 
     async def _ask(self, url: str, request: Request) -> Reply:
-        body = {
+        settings = {
             "model": self.config.served_model,
-            "messages": chat_messages(request),
             "temperature": self.config.temperature,
             "top_p": self.config.top_p,
             "max_tokens": self.config.max_new_tokens,
             **self.config.client_kwargs,
         }
+        body = chat_body(settings, request)
+        await metronome().lull()
         try:
-            response = await self._http.post(f"{url}/chat/completions", content=orjson.dumps(body))
+            response = await self._http.post(
+                f"{url}/chat/completions", content=body.content, headers=body.headers
+            )
             return chat_reply(response.status_code, response.content, response.headers)
         except httpx.HTTPError as error:
             kind = Unreachable if isinstance(error, httpx.ConnectError) else Transient

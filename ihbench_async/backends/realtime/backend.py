@@ -15,6 +15,7 @@ import anyio
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
+from ihbench_async.audio.metronome import metronome
 from ihbench_async.backends.base import Backend, Session
 from ihbench_async.backends.failures import http_failure
 from ihbench_async.backends.realtime.protocol import Protocol
@@ -52,6 +53,7 @@ class RealtimeBackend(Backend, ABC):
             self._readers.cancel_scope.cancel()
 
     async def _connect(self, instructions: str) -> Session:
+        await metronome().lull()
         session = SocketSession(await self._open_socket(), self._protocol(), self.config.timeout_s)
         self._readers.start_soon(session.read)
         try:

@@ -11,8 +11,10 @@ from dataclasses import dataclass, replace
 import anyio
 import orjson
 from websockets.asyncio.client import ClientConnection
+from websockets.asyncio.server import broadcast
 from websockets.exceptions import ConnectionClosed
 
+from ihbench_async.audio.metronome import metronome
 from ihbench_async.audio.pacer import Pacer
 from ihbench_async.backends.base import SIMULATOR_HEADER, Reply, Turn
 from ihbench_async.backends.realtime.protocol import Event, Frames, Generated, Output, Protocol
@@ -59,6 +61,8 @@ class SocketSession:
     async def add(self, turns: Sequence[Turn]) -> None:
         with deadline(self._timeout_s, "uploading the history"):
             for turn in turns:
+                if turn.audio:
+                    await metronome().lull()
                 await self._send(self._protocol.add(turn))
                 if self._protocol.lockstep:
                     await self._settle()
@@ -67,6 +71,7 @@ class SocketSession:
     async def say(self, turn: Turn, pacer: Pacer | None) -> None:
         speaking_s = turn.audio.seconds if pacer and turn.audio else 0
         with deadline(self._timeout_s + speaking_s, "sending the caller's turn"):
+            await metronome().lull()
             if pacer and turn.audio:
                 await self._send(self._protocol.begin_speech())
                 await pacer.stream(turn.audio, self._send_speech)
@@ -172,8 +177,13 @@ class SocketSession:
         await self._changed.wait_until(lambda: self._protocol.settled or self._failure)
         self._check()
 
-    async def _send_speech(self, pcm: bytes) -> None:
-        await self._send([self._protocol.speech(pcm)])
+    def _send_speech(self, pcm: bytes) -> bool:
+        self._check()
+        if self._socket.transport.get_write_buffer_size():
+            return False  # the network is behind, and that must show as lateness
+        # The library's one way to send without awaiting.
+        broadcast([self._socket], self._protocol.speech(pcm), text=True)
+        return True
 
     async def _send(self, frames: Frames) -> None:
         self._check()

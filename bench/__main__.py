@@ -1,0 +1,30 @@
+"""python -m bench [NAME ...]: the named benchmarks, or all. Run nothing else meanwhile."""
+
+import sys
+
+from bench import pacing, quotas, soak, throughput
+
+BENCHMARKS = {
+    each.__name__: each
+    for each in (
+        throughput.instant,
+        throughput.bound,
+        throughput.chat,
+        pacing.pacing,
+        pacing.streams_200,
+        pacing.streams_1000,
+        throughput.memory,
+        throughput.startup,
+        quotas.quotas,
+        soak.soak,
+    )
+}
+
+names = sys.argv[1:] or list(BENCHMARKS)
+if unknown := set(names) - BENCHMARKS.keys():
+    sys.exit(f"unknown: {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")
+met = []
+for name in names:
+    print(f"{name}: {BENCHMARKS[name].__doc__}", flush=True)
+    met += BENCHMARKS[name]()
+sys.exit(not all(met))

@@ -1,0 +1,131 @@
+"""Starts the simulator and the program under test in processes of their own, and measures."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from ihbench_async.cli.demo import simulator_process
+
+WORK = Path(os.environ.get("IHBENCH_BENCH_DIR", "runs/bench")).resolve()
+CACHE = WORK / "audio-cache"
+IHBENCH = [sys.executable, "-m", "ihbench_async"]
+
+
+def shape(scale: int = 1) -> Path:
+    """The synthetic dataset. It is made in another process, whose memory no child inherits."""
+    folder = WORK / f"shape-{scale}x"
+    subprocess.run([sys.executable, "-m", "bench.shape", folder, str(scale)], check=True)
+    return folder
+
+
+def warm_cache(dataset: Path) -> None:
+    measure([*IHBENCH, "validate", "--dataset", dataset, "--audio-cache", CACHE])
+
+
+def fresh_folder(name: str) -> Path:
+    shutil.rmtree(WORK / name, ignore_errors=True)
+    (WORK / name).mkdir(parents=True)
+    return WORK / name
+
+
+@dataclass(frozen=True)
+class Server:
+    base_url: str
+    http: httpx.Client
+
+    @property
+    def root(self) -> str:
+        return self.base_url.removesuffix("/v1")
+
+    def stats(self) -> dict:
+        return self.http.get(f"{self.root}/simulator/stats").json()
+
+    def reset(self) -> None:
+        self.http.post(f"{self.root}/simulator/reset")
+
+
+@contextmanager
+def simulator(**flags: object) -> Iterator[Server]:
+    arguments = []
+    for name, value in flags.items():
+        arguments += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    with simulator_process(*arguments) as base_url, httpx.Client(trust_env=False) as http:
+        yield Server(base_url, http)
+
+
+@dataclass(frozen=True)
+class Measured:
+    wall_s: float
+    cpu_s: float
+    peak_mb: float
+    output: str
+
+    def __str__(self) -> str:
+        return f"{self.cpu_s:.1f} CPU s, {self.wall_s:.1f} s wall, {self.peak_mb:.0f} MB"
+
+
+def measure(command: list, allowed: tuple[int, ...] = (0,)) -> Measured:
+    """The whole process, from its start to its exit."""
+    started = time.perf_counter()
+    with subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as process:
+        output = process.stdout.read()
+        _, status, used = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    wall_s = time.perf_counter() - started
+    if process.returncode not in allowed:
+        raise SystemExit(f"{command} ended with {process.returncode}:\n{output[-3000:]}")
+    peak_mb = used.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return Measured(wall_s, used.ru_utime + used.ru_stime, peak_mb, output)
+
+
+def our_command(
+    server: Server,
+    dataset: Path | str,
+    folder: Path,
+    *,
+    epochs: int = 3,
+    judge: dict | None = None,
+    **model: object,
+) -> list:
+    """`ihbench run`; or with no `judge`, `ihbench infer` into the same place."""
+    endpoint = {"base_url": server.base_url, "api_key": "none"}
+    settings = {"backend": "openai-realtime", "model": "sim-mixed", "pace": "none"}
+    (folder / "model.yaml").write_text(json.dumps(settings | endpoint | model))
+    flags = ["--config", folder / "model.yaml", "--dataset", dataset, "--audio-cache", CACHE]
+    flags += ["--epochs", epochs]
+    if judge is None:
+        return [*IHBENCH, "infer", *flags, "--output", folder / "responses" / "model.jsonl"]
+    (folder / "judge.yaml").write_text(json.dumps({"model": "sim-judge"} | endpoint | judge))
+    return [
+        *IHBENCH,
+        "run",
+        *flags,
+        "--judge-config",
+        folder / "judge.yaml",
+        "--output-dir",
+        folder,
+    ]
+
+
+def rows(folder: Path, kind: str) -> list[dict]:
+    return [json.loads(line) for line in (folder / kind / "model.jsonl").read_text().splitlines()]
+
+
+def verdict(what: str, figure: str, met: bool) -> bool:
+    print(f"  {'met   ' if met else 'MISSED'} {what}: {figure}", flush=True)
+    return met
+
+
+def note(text: str) -> None:
+    print(f"         {text}", flush=True)

@@ -1,0 +1,134 @@
+"""Whole runs at the real benchmark's shape, beside the alternatives."""
+
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+from bench.harness import (
+    CACHE,
+    IHBENCH,
+    WORK,
+    Measured,
+    Server,
+    fresh_folder,
+    measure,
+    note,
+    our_command,
+    rows,
+    shape,
+    simulator,
+    verdict,
+    warm_cache,
+)
+
+SAMPLES, EPOCHS, SLOTS = 428, 3, 8
+INSPECT = "inspect-ai==0.3.298"
+
+
+def baseline(mode: str, server: Server, epochs: int, threads: int) -> Measured:
+    arguments = [mode, shape(), CACHE, server.base_url, epochs, threads]
+    measured = measure([sys.executable, "-m", "bench.toolkit_design", *arguments])
+    note(f"baseline of the toolkit's design: {measured}, {uploaded_gb(server):.2f} GB uploaded")
+    return measured
+
+
+def uploaded_gb(server: Server) -> float:
+    return server.stats()["bytes_received"] / 1e9
+
+
+def instant() -> list[bool]:
+    """Realtime and judging, unpaced, against a server that answers at once."""
+    warm_cache(shape())
+    with simulator() as server:
+        folder = fresh_folder("instant")
+        ours = measure(our_command(server, shape(), folder, judge={}))
+        uploaded = uploaded_gb(server)
+        note(f"ours: {ours}, {uploaded:.2f} GB uploaded")
+        server.reset()
+        theirs = baseline("realtime", server, EPOCHS, SLOTS)
+    counts = [len(rows(folder, kind)) for kind in ("responses", "results")]
+    cpu, wall = theirs.cpu_s / ours.cpu_s, theirs.wall_s / ours.wall_s
+    return [
+        verdict("1,284 responses and results", f"{counts}", counts == [SAMPLES * EPOCHS] * 2),
+        verdict("under 0.6 GB uploaded", f"{uploaded:.2f} GB", uploaded < 0.6),
+        verdict("20x less CPU", f"{cpu:.1f}x", cpu >= 20),
+        verdict("12x less wall time", f"{wall:.1f}x", wall >= 12),
+    ]
+
+
+def bound() -> list[bool]:
+    """The same with 1 s replies and 2 s verdicts, where only the slots should count."""
+    warm_cache(shape())
+    least_s = SAMPLES * EPOCHS * 1 / SLOTS + 2
+    with simulator(reply_s=1, verdict_s=2) as server:
+        ours = measure(our_command(server, shape(), fresh_folder("bound"), judge={}))
+        note(f"ours: {ours}")
+        server.reset()
+        theirs = baseline("realtime", server, EPOCHS, SLOTS)
+    note(f"the baseline takes {theirs.wall_s / least_s:.2f}x the bound")
+    ratio = ours.wall_s / least_s
+    return [verdict(f"within 1.05x of {least_s} s", f"{ratio:.3f}x", ratio <= 1.05)]
+
+
+def chat() -> list[bool]:
+    """Chat with audio: one epoch, 16 slots, no judging."""
+    warm_cache(shape())
+    with simulator() as server:
+        model = {"backend": "openai", "max_workers": 16}
+        ours = measure(our_command(server, shape(), fresh_folder("chat"), epochs=1, **model))
+        note(f"ours: {ours}, {uploaded_gb(server):.2f} GB uploaded")
+        server.reset()
+        theirs = baseline("chat", server, 1, 16)
+        server.reset()
+        inspect = in_inspect(server)
+    ratios = theirs.cpu_s / ours.cpu_s, inspect.cpu_s / ours.cpu_s
+    return [
+        verdict("3x less CPU than the baseline", f"{ratios[0]:.1f}x", ratios[0] >= 3),
+        verdict("6x less CPU than Inspect AI", f"{ratios[1]:.1f}x", ratios[1] >= 6),
+    ]
+
+
+def in_inspect(server: Server) -> Measured:
+    from bench.toolkit_design import contexts
+    from ihbench_async import load_dataset
+
+    python, folder = WORK / "inspect-env" / "bin" / "python", fresh_folder("inspect")
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-q", INSPECT, "openai"], check=True)
+    work = contexts(load_dataset(shape(), audio_cache=CACHE))
+    (folder / "contexts.json").write_text(json.dumps(work, default=str))
+    task = Path(__file__).with_name("inspect_task.py")
+    measured = measure([python, "-P", task, folder / "contexts.json", server.base_url, 16, folder])
+    assert server.stats()["replies"] == SAMPLES
+    note(f"{measured.output.splitlines()[-1]}: {measured}, {uploaded_gb(server):.2f} GB uploaded")
+    return measured
+
+
+def memory() -> list[bool]:
+    """A whole run from an empty audio cache, at full size and at ten times the conversations."""
+    measured = []
+    with simulator() as server:
+        for scale in (1, 10):
+            dataset, folder = shape(scale), fresh_folder("memory")
+            command = our_command(server, dataset, folder, judge={})
+            measured.append(measure([*command, "--audio-cache", folder / "cache"]))
+            note(f"{scale}x: {measured[-1]}")
+    fresh_folder("memory")
+    small, large = measured
+    growth, slowdown = large.peak_mb / small.peak_mb, large.wall_s / small.wall_s
+    return [
+        verdict("under 500 MB", f"{small.peak_mb:.0f} MB", small.peak_mb < 500),
+        verdict("10x the size in under 1.5x the memory", f"{growth:.2f}x", growth < 1.5),
+        verdict("and under 11x the time", f"{slowdown:.1f}x", slowdown < 11),
+    ]
+
+
+def startup() -> list[bool]:
+    """`ihbench --help`, the median of 11."""
+    ours = statistics.median(measure([*IHBENCH, "--help"]).wall_s for _ in range(11))
+    bare = statistics.median(measure([sys.executable, "-c", ""]).wall_s for _ in range(11))
+    note(f"Python alone: {bare:.3f} s")
+    return [verdict("under 0.3 s", f"{ours:.3f} s", ours < 0.3)]

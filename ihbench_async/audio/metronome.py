@@ -1,0 +1,77 @@
+"""One timer for all the paced streams on an event loop.
+
+A task per stream, sleeping between chunks, costs a timer, a future and two trips round the loop for
+every chunk, and waits behind all other work on each trip. Here one callback sends whatever is due.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import heapq
+import itertools
+import math
+from collections.abc import Iterator
+
+import anyio
+from anyio.lowlevel import RunVar
+
+Beats = Iterator[float]  # yields when it next wants to be resumed, and does its work in between
+
+_LULL_S = 0.001
+
+
+class Metronome:
+    def __init__(self) -> None:
+        self._due: list[tuple[float, int, Beats, asyncio.Future[None]]] = []
+        self._order = itertools.count()
+        self._timer: asyncio.TimerHandle | None = None
+        self._heavy_work = anyio.Lock(fast_acquire=True)
+
+    async def play(self, beats: Beats) -> None:
+        """Returns when `beats` ends, and raises what it raises."""
+        ended = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._due, (-math.inf, next(self._order), beats, ended))
+        self._tick()
+        await ended
+
+    def catch_up(self) -> None:
+        """Send what is due now, without waiting for the loop to come round to the timer."""
+        if self._due and self._due[0][0] <= asyncio.get_running_loop().time():
+            self._tick()
+
+    async def lull(self) -> None:
+        """Call before a millisecond or so of work, such as an upload or a judge's call.
+
+        The loop runs everything that is ready before it looks at its timers, so twenty such jobs
+        at once would make every stream 20 ms late. While audio is playing, they go one at a time.
+        """
+        if self._due:
+            async with self._heavy_work:
+                await anyio.sleep(_LULL_S)
+            self.catch_up()
+
+    def _tick(self) -> None:
+        loop, due = asyncio.get_running_loop(), self._due
+        now = loop.time()
+        while due and due[0][0] <= now:
+            _, order, beats, ended = heapq.heappop(due)
+            if ended.done():
+                continue  # its task was cancelled
+            try:
+                heapq.heappush(due, (next(beats), order, beats, ended))
+            except StopIteration:
+                ended.set_result(None)
+            except Exception as error:
+                ended.set_exception(error)
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = loop.call_at(due[0][0], self._tick) if due else None
+
+
+_of_this_loop: RunVar[Metronome] = RunVar("metronome")
+
+
+def metronome() -> Metronome:
+    if (shared := _of_this_loop.get(None)) is None:
+        _of_this_loop.set(shared := Metronome())
+    return shared
