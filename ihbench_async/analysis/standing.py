@@ -130,6 +130,8 @@ def _of_judging(manifest: Manifest) -> Iterator[str]:
 def _of_inference(settings: Mapping[str, object]) -> Iterator[str]:
     if not settings:
         yield "pacing and sampling: not recorded with the responses"
+    if settings.get("transcriber"):
+        yield "input: a cascade's own transcripts, not audio"
     as_in_paper = {
         "pace": "none",
         "session": "sample",

@@ -10,6 +10,7 @@ import typer
 from ihbench_async._version import __version__
 from ihbench_async.cli import (
     analyze,
+    bench,
     check,
     compare,
     demo,
@@ -43,6 +44,7 @@ for command in (
     report.report,
     merge.merge,
     demo.demo,
+    bench.bench,
     check.check,
     models.models,
     validate.validate,

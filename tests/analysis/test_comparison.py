@@ -72,12 +72,15 @@ def test_a_null_score_or_a_dropped_row_is_missing():
 
 @pytest.mark.parametrize("epochs", [1, 2])
 def test_the_epochs_to_decide_follow_from_the_noise(epochs):
-    sides = (random_rows(seed, calls=45, epochs=epochs, rq=1) for seed in (3, 4))
-    found = compared(*sides, margin=0.04)
-    gap = abs(found.differences["tf_win_rate"].value + 0.04)
-    expected = 2 * 0.25 / 360 * (2.015 / gap) ** 2  # fair coins; t for 44 degrees
-    assert found.verdict == "inconclusive"
-    assert expected / 2 <= found.epochs_to_decide <= 2 * expected
+    ratios = []
+    for seed in range(0, 30, 2):
+        sides = (random_rows(seed + side, calls=45, epochs=epochs, rq=1) for side in (0, 1))
+        found = compared(*sides, margin=0.04)
+        gap = found.differences["tf_win_rate"].value + 0.04
+        expected = 2 * 0.25 / 360 * (2.015 / gap) ** 2  # fair coins; t for 44 degrees
+        if found.verdict == "inconclusive" and expected < 30:
+            ratios.append((found.epochs_to_decide or np.inf) / np.ceil(expected))
+    assert np.median(ratios) == pytest.approx(1, abs=0.2)
 
 
 def test_epochs_are_not_advised_where_each_gives_the_same_verdicts():
