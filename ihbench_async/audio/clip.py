@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import base64
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
+
+import pybase64
 
 BYTES_PER_SAMPLE = 2
 
@@ -31,7 +32,7 @@ class Audio:
     @cached_property
     def base64(self) -> bytes:
         """Encoded once, however many requests carry the clip."""
-        return base64.b64encode(self.data)
+        return pybase64.b64encode(self.data)
 
 
 def pcm_audio(data: bytes, rate: int) -> Audio:

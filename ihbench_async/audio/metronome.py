@@ -18,6 +18,7 @@ from anyio.lowlevel import RunVar
 Beats = Iterator[float]  # yields when it next wants to be resumed, and does its work in between
 
 _LULL_S = 0.001
+_UPLOAD_BYTES_PER_S = 200e6  # before base64; faster bursts would queue ahead of live chunks
 
 
 class Metronome:
@@ -39,7 +40,7 @@ class Metronome:
         if self._due and self._due[0][0] <= asyncio.get_running_loop().time():
             self._tick()
 
-    async def lull(self) -> None:
+    async def lull(self, upload_bytes: int = 0) -> None:
         """Call before a millisecond or so of work, such as an upload or a judge's call.
 
         The loop runs everything that is ready before it looks at its timers, so twenty such jobs
@@ -47,7 +48,7 @@ class Metronome:
         """
         if self._due:
             async with self._heavy_work:
-                await anyio.sleep(_LULL_S)
+                await anyio.sleep(max(_LULL_S, upload_bytes / _UPLOAD_BYTES_PER_S))
             self.catch_up()
 
     def _tick(self) -> None:

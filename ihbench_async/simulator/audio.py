@@ -1,11 +1,12 @@
 """Reading the audio that clients send, and making the tone that stands in for speech."""
 
 import base64
-import binascii
 import io
 import math
 import struct
 import wave
+
+import pybase64
 
 from .refusals import expect, invalid
 
@@ -24,7 +25,7 @@ _WORD_TONE_BASE64 = base64.b64encode(_WORD_TONE).decode()
 
 def decode_base64(value: object, path: str) -> bytes:
     try:
-        return binascii.a2b_base64(expect(value, str, path), strict_mode=True)
+        return pybase64.b64decode(expect(value, str, path), validate=True)
     except ValueError as error:
         raise invalid(f"'{path}' is not valid base64.", path) from error
 

@@ -62,7 +62,7 @@ class SocketSession:
         with deadline(self._timeout_s, "uploading the history"):
             for turn in turns:
                 if turn.audio:
-                    await metronome().lull()
+                    await metronome().lull(len(turn.audio.data))
                 await self._send(self._protocol.add(turn))
                 if self._protocol.lockstep:
                     await self._settle()
