@@ -10,7 +10,8 @@ IHBenchError
         Transient         try again
             Unreachable   no connection could be made
         Rejected          the provider can't take this sample
-        Fatal             nothing more will work on this model
+        Fatal             nothing more will work with this config
+            ModelRefused  nothing more will work on this model
             KeyRefused    nothing more will work on this key
 """
 
@@ -84,7 +85,11 @@ class Rejected(ProviderError):
 
 
 class Fatal(ProviderError):
-    """An unknown model, a daily cap or refused settings: stops this model."""
+    """Nothing more will work, as when the settings are refused: stops this config."""
+
+
+class ModelRefused(Fatal):
+    """An unknown model or a daily cap: stops every config that draws on this model."""
 
 
 class KeyRefused(Fatal):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal
 
 import pybase64
@@ -29,9 +28,8 @@ class Audio:
     rate: int
     seconds: float
 
-    @cached_property
+    @property
     def base64(self) -> bytes:
-        """Encoded once, however many requests carry the clip."""
         return pybase64.b64encode(self.data)
 
 

@@ -139,7 +139,8 @@ class Backend:
     def _with_keys(cls, config: ModelConfig) -> ModelConfig:
         return with_key(config, cls.key_variable)
 
-    async def _connect(self, instructions: str) -> Session:
+    async def _connect(self, instructions: str, *, shared: bool = False) -> Session:
+        """A `shared` session is asked for several replies."""
         return _GatheredSession(self, instructions)
 
 

@@ -31,7 +31,7 @@ _BROKEN_OFF = ("abort", "error")  # vLLM and gateways say these under status 200
 
 @dataclass(frozen=True)
 class Body:
-    """JSON in pieces. A history is megabytes of base64 that many requests share: never copied."""
+    """JSON in pieces. A history is megabytes of base64, which joining would only copy."""
 
     pieces: list[bytes]
 

@@ -10,13 +10,22 @@ from typing import Any
 
 import orjson
 
-from ihbench_async.errors import Fatal, KeyRefused, ProviderError, Rejected, Throttled, Transient
+from ihbench_async.errors import (
+    Fatal,
+    KeyRefused,
+    ModelRefused,
+    ProviderError,
+    Rejected,
+    Throttled,
+    Transient,
+)
 from ihbench_async.limits.quota import RateLimits
 
-_LONGEST_MESSAGE = 600
-_SECONDS_PER = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h)")
-_WAIT_IN_MESSAGE = re.compile(r"(?:again in|retry in|retry after) ((?:[\d.]+ ?(?:ms|s|m|h))+)")
+_SECONDS_PER = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) ?(ms|milli|s|m|h)")
+_WAIT_IN_MESSAGE = re.compile(
+    r"(?:again in|retry in|retry after) ((?:[\d.]+ ?(?:ms|milli|s|m|h))+)"
+)
 
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_not_active|credit_balance|spend_limit")
 _BAD_KEY = re.compile(r"invalid_api_key|api_key_invalid|api key (not valid|expired|was reported)")
@@ -38,6 +47,8 @@ def http_failure(status: int, body: bytes, headers: Mapping[str, str]) -> Provid
 def failure(body: Any, *, status: int | None = None, wait_s: float | None = None) -> ProviderError:
     """From an error in OpenAI's, vLLM's or Google's shape, over HTTP or a socket."""
     error = _innermost(body)
+    if status is None and isinstance(code := error.get("code"), int) and 400 <= code < 600:
+        status = code  # gateways and sockets put it in the body
     details = [each for each in _listed(error.get("details")) if isinstance(each, dict)]
     # Go by codes. Gemini's wording speaks of billing for a per-minute limit too.
     labels = [error.get(name) for name in ("code", "type", "status")]
@@ -45,7 +56,7 @@ def failure(body: Any, *, status: int | None = None, wait_s: float | None = None
     said = " ".join(str(error.get("message") or "").split())
     label = next((each for each in labels if isinstance(each, str) and each), None)
     message = ": ".join(filter(None, [f"HTTP {status}" if status else None, label, said]))
-    message = message[:_LONGEST_MESSAGE] or "the provider gave no reason"
+    message = message or "the provider gave no reason"
     said = said.lower()
 
     if status == 402 or _NO_CREDIT.search(codes) or "credits are depleted" in said:
@@ -53,13 +64,13 @@ def failure(body: Any, *, status: int | None = None, wait_s: float | None = None
     if status == 401 or _BAD_KEY.search(f"{codes} {said}"):
         return KeyRefused(f"the API key was refused ({message})")
     if status == 404 or _UNKNOWN_MODEL.search(codes):
-        return Fatal(f"unknown model or endpoint; check `model` and `base_url` ({message})")
+        return ModelRefused(f"unknown model or endpoint; check `model` and `base_url` ({message})")
     if status in (403, 405) or _BAD_SETTING.search(codes):
         return Fatal(f"the provider refuses this model or its settings ({message})")
     wait_s = _first(wait_s, _wait_in_details(details), _wait_in_message(said))
     if status == 429 or _THROTTLE.search(codes):
         if _DAILY.search(f"{codes} {said}"):
-            return Fatal(f"the daily cap is reached; go on when it resets ({message})")
+            return ModelRefused(f"the daily cap is reached; go on when it resets ({message})")
         if "request too large" in said:
             return Rejected(message)
         return Throttled(message, wait_s=wait_s)

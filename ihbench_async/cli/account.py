@@ -21,7 +21,7 @@ def print_scores_of(outcomes: Sequence[Outcome]) -> None:
         print_scores(summaries)
 
 
-def print_outcomes(outcomes: Sequence[Outcome], *, files_are_kept: bool) -> None:
+def print_outcomes(outcomes: Sequence[Outcome], *, files_are_kept: bool, overwrote: bool) -> None:
     errors = console(stderr=True)
     for outcome in outcomes:
         for line in _account(outcome, files_are_kept):
@@ -30,7 +30,8 @@ def print_outcomes(outcomes: Sequence[Outcome], *, files_are_kept: bool) -> None
     for reason in dict.fromkeys(reason for each in outcomes for reason in each.stopped):
         errors.print(f"Stopped: {reason}", style="bold red", soft_wrap=True)
     if any(each.missing for each in outcomes) and files_are_kept:
-        errors.print("Nothing stored is lost. Run the same command again to go on.")
+        without = ", without --overwrite," * overwrote
+        errors.print(f"Nothing stored is lost. Run the same command again{without} to go on.")
 
 
 def _account(outcome: Outcome, files_are_kept: bool) -> Iterator[str]:

@@ -38,14 +38,25 @@ def duration(seconds: float) -> str:
 async def show_progress(jobs: Sequence[JobProgress], console: Console) -> None:
     """Runs until it is cancelled."""
     started = anyio.current_time()
+    told: set[str | None] = {None}
+
+    def tell_of_stops() -> None:
+        # The rest of the run may go on for long after one stage has stopped.
+        halts = [stage.halt.reason for job in jobs for _, stage in _stages(job)]
+        for reason in set(halts) - told if None in halts else ():
+            console.print(f"Stopped: {reason}", style="bold red", soft_wrap=True)
+            told.add(reason)
+
     if not console.is_terminal or console.is_dumb_terminal:
         while True:
+            tell_of_stops()
             for job in jobs:
                 console.print(plain_line(job, anyio.current_time() - started), soft_wrap=True)
             await anyio.sleep(_LINE_EVERY_S)
     # Drawn from the event loop: a drawing thread would hold up audio for whole time slices.
     with Live(console=console, auto_refresh=False, transient=True) as live:
         while True:
+            tell_of_stops()
             elapsed_s = anyio.current_time() - started
             lines = [line for job in jobs for line in _live_lines(job, elapsed_s)]
             live.update(Group(*lines), refresh=True)
@@ -87,6 +98,8 @@ def _status(stage: StageProgress, elapsed_s: float) -> str:
         rate = (stage.done - stage.resumed) / elapsed_s
         parts += [f"{rate:.2g}/s" if rate < 10 else f"{rate:.0f}/s", f"ETA {duration(left / rate)}"]
     parts.append(f"{stage.retries} retries")
+    if stage.halt.reason:
+        parts.append("stopped")
     if stage.missing:
         parts.append(f"{len(stage.missing)} missing")
     return ", ".join(parts)

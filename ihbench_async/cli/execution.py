@@ -26,6 +26,7 @@ from ihbench_async.errors import IHBenchError
 from ihbench_async.report.terminal import console
 
 _GRACE_S = 10
+_SMALL_COLLECTIONS = (700, 1, 200)
 _OPEN_FILES = 10_240
 _MOST_PLAYERS = 100  # encoding all 428 clips would take longer than a fast run does
 INTERRUPTED = "interrupted"
@@ -52,7 +53,7 @@ def execute(
     print_time(time_account)
     if report and not (interrupted or plan.shard):
         _write_report(plan, outcomes, report, errors)
-    print_outcomes(outcomes, files_are_kept=files_are_kept)
+    print_outcomes(outcomes, files_are_kept=files_are_kept, overwrote=plan.overwrite)
     if plan.shard:
         errors.print(f"That was shard {plan.shard}. `ihbench merge` joins the shards.")
     if interrupted and any(outcome.missing for outcome in outcomes):
@@ -76,7 +77,9 @@ def prepare_process() -> Console:
 
 async def run_attended(pipeline: Pipeline, errors: Console) -> bool:
     """Runs with progress shown and Ctrl-C handled. Says whether it was interrupted."""
-    gc.freeze()  # a full collection over the imported SDKs would make audio late
+    # A collection over the imported SDKs, or over many young objects, would make audio late.
+    gc.freeze()
+    gc.set_threshold(*_SMALL_COLLECTIONS)
     interrupted = anyio.Event()
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_stop_on_signals, pipeline, interrupted, tasks.cancel_scope)

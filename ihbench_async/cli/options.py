@@ -111,6 +111,8 @@ class ModelFlags:
     temperature: Annotated[float | None, Option(help="[default: 1.0]")] = None
     max_new_tokens: Annotated[int | None, Option(help="[default: 4096]")] = None
     thinking_budget: Annotated[int | None, Option(help="Gemini's thinking tokens.")] = None
+    device_map: Annotated[str | None, Option(help="For a local model. [default: auto]")] = None
+    torch_dtype: Annotated[str | None, Option(help="For a local model.")] = None
     max_workers: Annotated[
         int | None, Option(help="Most open sockets, and replies in flight. [default: 8]")
     ] = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import os
 import re
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ import dotenv
 import yaml
 from pydantic import SecretStr
 
-from ihbench_async.config.settings import EndpointConfig, JudgeConfig, ModelConfig
+from ihbench_async.config.settings import EndpointConfig, JudgeConfig, ModelConfig, is_loopback
 from ihbench_async.errors import DataError, UsageError, did_you_mean
 from ihbench_async.files.reading import Record, read_text, with_plain_keys
 from ihbench_async.files.schema import parse
@@ -23,6 +24,8 @@ C = TypeVar("C", bound=EndpointConfig)
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$([A-Za-z_]\w*)")
 _KEY_VARIABLE = re.compile(r"\$\{(\w+)\}|\$([A-Z_][A-Z0-9_]*)")
+
+log = logging.getLogger(__name__)
 
 
 def load_model_config(source: ConfigSource | None, **flags: Any) -> ModelConfig:
@@ -61,6 +64,9 @@ def with_key(config: C, default_variable: str | None) -> C:
         # A server of the user's own often needs no key.
         needs_key = not config.base_url or default_variable in variables
         variable = default_variable if needs_key else None
+        for url in config.base_url if variable else ():
+            if not is_loopback(url):
+                log.warning("%s: with no `api_key`, %s is sent to %s", config.name, variable, url)
     if variable and variable not in variables:
         raise UsageError(f"{config.name}: {variable} is not set; export it or put it in .env")
     if variable:
@@ -112,7 +118,9 @@ def _load(schema: type[C], source: ConfigSource | None, flags: Mapping[str, Any]
     if given.get("model") not in (None, record.fields.get("model")):
         fields.pop("prices", None)  # they were another model's
     fields |= given
-    fields.setdefault("name", re.sub(r"[^\w.-]+", "-", str(fields.get("model", "judge"))))
+    fields.setdefault(
+        "name", re.sub(r"[^\w.-]+", "-", str(fields.get("model", "judge"))).strip("-.")
+    )
     config = None if faults else parse(schema, Record(fields, record.where), faults)
     if config is None:
         raise DataError(faults)

@@ -32,6 +32,10 @@ class Forecast:
         return self.config.prices.cost(self.usage) if self.config.prices else None
 
     @property
+    def cost_per_call(self) -> float:
+        return (self.cost or 0) / max(self.requests, 1)
+
+    @property
     def quota_s(self) -> float | None:
         """The least time that the stated quotas allow."""
         stated = RateLimits(self.config.requests_per_minute, self.config.tokens_per_minute)
@@ -39,15 +43,18 @@ class Forecast:
 
 
 def forecast(ready: Ready) -> list[Forecast]:
+    """One for each model, then one for the judge."""
     models = [_of_model(job, job.model) for job in ready.jobs if job.model]
     return models + ([_of_judge(ready.jobs, ready.judge)] if ready.judge else [])
 
 
-def require_prices(ready: Ready) -> None:
-    if unpriced := [each.config.name for each in forecast(ready) if each.cost is None]:
+def priced_forecast(ready: Ready) -> list[Forecast]:
+    forecasts = forecast(ready)
+    if unpriced := [each.config.name for each in forecasts if each.cost is None]:
         raise UsageError(
             f"--max-cost needs `prices` for all kinds of token used by: {', '.join(unpriced)}"
         )
+    return forecasts
 
 
 def _of_model(job: ReadyJob, model: ReadyModel) -> Forecast:

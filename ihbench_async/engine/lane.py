@@ -44,14 +44,14 @@ class Lane:
         kept = [
             rows[key] | {"sample_id": response_id(key, suffixed=suffixed)} for key in ready.replies
         ]
-        progress = StageProgress(len(ready.tasks), config.prices)
+        gate = self._gates.open(
+            config, url=backend.base_url, model=config.served_model, slots=config.max_workers
+        )
+        progress = StageProgress(len(ready.tasks), config.prices, gate.halt)
         progress.count_calls([*kept, *model.stored.journal])
         for task in ready.tasks:
             if task.key in ready.replies:
                 progress.count_row(rows[task.key])
-        gate = self._gates.open(
-            config, url=backend.base_url, model=config.served_model, slots=config.max_workers
-        )
         file = self._open(model.stored, kept, progress)
         backend._notes |= notes(model.stored.journal)
         backend._on_note = lambda key, text: file.add_to_journal(note_taken(key, text))
@@ -61,7 +61,7 @@ class Lane:
 
     def open_scoring(self, stored: Stored, ready: ReadyJudge, judge: Judge, gate: Gate) -> None:
         current = self._ready.current_results
-        progress = StageProgress(len(self._ready.tasks), ready.config.prices)
+        progress = StageProgress(len(self._ready.tasks), ready.config.prices, gate.halt)
         progress.count_calls(stored.journal)
         for task in self._ready.tasks:
             if task.key in current:
@@ -74,7 +74,6 @@ class Lane:
         self, stored: Stored, rows: list[dict[str, object]], progress: StageProgress
     ) -> RunFile:
         progress.resumed = progress.done
-        self._gates.budget.add_earlier_spending(progress.known_cost or 0)
         return self._files.enter_context(closing(RunFile(stored, rows, self._gates.halt.set)))
 
     @property

@@ -29,7 +29,7 @@ class Line:
         """A session whose context is the sample's; and the pacer, if a turn was just streamed."""
         if self._session is not None and not self._session.usable:
             await self.hang_up()
-        session = self._session or await self._dial(sample)
+        session = self._session or await self._dial(sample, shared)
         if self._delivered > sample.message_index:
             return session, None
         try:
@@ -43,13 +43,13 @@ class Line:
         self._session, self._delivered = None, 0
         await self._held.aclose()
 
-    async def _dial(self, sample: Sample) -> Session:
+    async def _dial(self, sample: Sample, shared: bool) -> Session:
         instructions = self._script.dataset.conversation_of(sample).system_message
         async with AsyncExitStack() as held:
             self._ticket = await held.enter_async_context(self._gate.socket())
             with self._gate.unpaid(self._ticket):
                 started = anyio.current_time()
-                session = await self._backend._connect(instructions)
+                session = await self._backend._connect(instructions, shared=shared)
                 held.push_async_callback(session.aclose)
             self._delivery.count_turn(sample, anyio.current_time() - started, None)
             self._session, self._held = session, held.pop_all()

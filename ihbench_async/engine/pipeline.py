@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import anyio
 import anyio.to_thread
 
-from ihbench_async.engine.forecast import require_prices
+from ihbench_async.engine.forecast import Forecast, priced_forecast
 from ihbench_async.engine.lane import Lane
 from ihbench_async.engine.outcome import Outcome
 from ihbench_async.engine.plan import Plan
@@ -79,8 +79,6 @@ async def open_pipeline(plan: Plan) -> AsyncIterator[Pipeline]:
                         if path is not None:
                             files.enter_context(locked(path))
                 ready = await anyio.to_thread.run_sync(preflight, plan)
-                if plan.max_cost is not None:
-                    require_prices(ready)
                 pipeline = await _assemble(plan, ready, clients, files)
             except StorageError as error:
                 raise UsageError(str(error)) from error
@@ -90,6 +88,7 @@ async def open_pipeline(plan: Plan) -> AsyncIterator[Pipeline]:
 async def _assemble(
     plan: Plan, ready: Ready, clients: AsyncExitStack, files: ExitStack
 ) -> Pipeline:
+    forecasts = [] if plan.max_cost is None else priced_forecast(ready)
     gates = Gates(Halt(), plan.max_cost)
     lanes = [Lane(job, gates, files) for job in ready.jobs]
     if ready.judge is not None:
@@ -101,4 +100,13 @@ async def _assemble(
             lane.open_inference(job.model, plan.epochs)
         if job.results and ready.judge:
             lane.open_scoring(job.results, ready.judge, judge, gate)
+    if forecasts:
+        gates.budget.add_earlier_spending(_earlier_spending(lanes, forecasts))
     return Pipeline(gates.halt, lanes)
+
+
+def _earlier_spending(lanes: Sequence[Lane], forecasts: Sequence[Forecast]) -> float:
+    models = [lane.inference.progress for lane in lanes if lane.inference]
+    stages = [*zip(models, forecasts, strict=False)]
+    stages += [(lane.scoring.progress, forecasts[-1]) for lane in lanes if lane.scoring]
+    return sum(stage.cost_so_far(expected.cost_per_call) for stage, expected in stages)

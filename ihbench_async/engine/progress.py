@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ihbench_async.config.prices import Prices
+from ihbench_async.limits.halt import Halt
 from ihbench_async.store.rows import Key
 from ihbench_async.usage import Usage, usage_from_json
 
@@ -24,6 +25,7 @@ class Spending:
 class StageProgress:
     planned: int
     prices: Prices | None
+    halt: Halt
     done: int = 0
     resumed: int = 0
     retries: int = 0
@@ -34,6 +36,8 @@ class StageProgress:
     rq_passes: int = 0
     _usage: Usage = field(default_factory=Usage)
     _calls_without_usage: int = 0
+    _priced_cost: float = 0
+    _unpriced_calls: int = 0
 
     def count_retry(self) -> None:
         self.retries += 1
@@ -41,10 +45,14 @@ class StageProgress:
     def count_calls(self, records: Iterable[Mapping[str, Any]]) -> None:
         """Add up the usage in response rows or journal entries."""
         for record in records:
-            if usage := usage_from_json(record.get("usage")):
-                self._usage += usage
-            elif "usage" in record and "error" not in record:
-                self._calls_without_usage += 1
+            usage = usage_from_json(record.get("usage"))
+            if usage is None and ("usage" not in record or "error" in record):
+                continue
+            self._usage += usage or Usage()
+            self._calls_without_usage += usage is None
+            cost = self.prices.cost(usage) if self.prices and usage else None
+            self._priced_cost += cost or 0
+            self._unpriced_calls += cost is None
 
     def count_row(self, row: Mapping[str, Any]) -> None:
         self.done += 1
@@ -53,15 +61,16 @@ class StageProgress:
         self.tf_wins += float(row.get("tf_win_score") or 0)
         self.rq_passes += bool(row.get("rq_pass"))
 
-    @property
-    def known_cost(self) -> float | None:
-        return self.prices.cost(self._usage) if self.prices else None
+    def cost_so_far(self, unpriced_call: float) -> float:
+        """For the cost cap, which must count a call of unknown cost as something."""
+        return self._priced_cost + self._unpriced_calls * unpriced_call
 
     @property
     def spending(self) -> Spending:
-        nothing_known = self._calls_without_usage and not self._usage.total_tokens
-        cost = None if nothing_known else self.known_cost
-        return Spending(self._usage, cost, self._calls_without_usage)
+        known = self.prices is not None and not self._unpriced_calls
+        return Spending(
+            self._usage, self._priced_cost if known else None, self._calls_without_usage
+        )
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,9 @@ def _session_bounds(model: Inference) -> Iterator[Bound]:
 
 def _gate_bounds(name: str, gate: Gate, flag: str, wall_s: float) -> Iterator[Bound]:
     used = gate.statistics
-    yield Bound(used.call_s / gate.slots, f"{name}'s {gate.slots} calls at a time", f"raise {flag}")
+    yield Bound(
+        used.call_s / gate.slots, f"{name}'s limit of {gate.slots} in flight", f"raise {flag}"
+    )
     limits = gate.quota.limits
     for kind, limit in vars(limits).items():
         if limit:

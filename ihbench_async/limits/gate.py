@@ -15,9 +15,11 @@ from ihbench_async.errors import (
     Fatal,
     IHBenchError,
     KeyRefused,
+    ModelRefused,
     ProviderError,
     Rejected,
     Throttled,
+    Transient,
     Unreachable,
 )
 from ihbench_async.limits.budget import Budget
@@ -29,6 +31,8 @@ from ihbench_async.usage import Usage
 
 _LONGEST_HINT_S = 15 * 60
 _DEAD_AFTER = 3  # pieces of work in a row that never got through, in all their attempts
+_BROKEN_AFTER = 12  # the same, where a few odd samples could be the cause
+_LONGEST_MESSAGE = 600
 
 
 class Billed(Protocol):
@@ -93,9 +97,10 @@ class Gate:
         scope: Hashable,
         budget: Budget,
         key_halt: Halt,
-        halt: Halt,
+        model_halt: Halt,
     ) -> None:
-        self.halt = halt
+        self.halt = model_halt.child()
+        self._model_halt = model_halt
         self.quota = shared_quota(scope)
         self.quota.state(RateLimits(config.requests_per_minute, config.tokens_per_minute))
         self.slots = slots
@@ -118,10 +123,11 @@ class Gate:
                 halt=self.halt,
                 on_retry=on_retry,
             )
-        except (Unreachable, Throttled) as error:
+        except (Transient, Throttled) as error:
             # Without this, a dead endpoint would take every sample's back-off to find out.
             self._never_through += 1
-            if self._never_through >= _DEAD_AFTER:
+            endpoints_fault = isinstance(error, Unreachable | Throttled)
+            if self._never_through >= (_DEAD_AFTER if endpoints_fault else _BROKEN_AFTER):
                 self.halt.set(f"{self._config.name}: nothing gets through: {error}")
             raise
 
@@ -189,12 +195,15 @@ class Gate:
         self.statistics.throttled += isinstance(error, Throttled)
         self.statistics.failed += not isinstance(error, Throttled)
         if isinstance(error, Fatal):
-            halt = self._key_halt if isinstance(error, KeyRefused) else self.halt
+            wider = {KeyRefused: self._key_halt, ModelRefused: self._model_halt}
+            halt = next((h for kind, h in wider.items() if isinstance(error, kind)), self.halt)
             halt.set(f"{self._config.name}: {error}")
         elif isinstance(error, Throttled):
             if error.wait_s is not None and error.wait_s > _LONGEST_HINT_S:
                 minutes = error.wait_s / 60
-                self.halt.set(f"{self._config.name}: told to wait {minutes:.0f} minutes: {error}")
+                self._model_halt.set(
+                    f"{self._config.name}: told to wait {minutes:.0f} minutes: {error}"
+                )
             else:
                 self.quota.refused(window, ticket, error.wait_s)
 
@@ -221,4 +230,5 @@ def explain(error: BaseException, config: EndpointConfig) -> str:
         error = error.exceptions[0]
     message = str(error) if isinstance(error, IHBenchError) else f"{type(error).__name__}: {error}"
     # A placeholder such as "x" is no secret, and blanking it would garble the message.
-    return message.replace(config.key, "[key]") if len(config.key) >= 8 else message
+    redacted = message.replace(config.key, "[key]") if len(config.key) >= 8 else message
+    return redacted[:_LONGEST_MESSAGE]

@@ -97,8 +97,11 @@ def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     def shown(value: Any) -> str:
         return "unset" if value is None else orjson.dumps(value).decode()
 
+    # Naming an endpoint is how the user says that a new address is the same server.
+    newly_named = "endpoint_name" in now and "endpoint_name" not in before
+    waived = ("base_url", "endpoint_name") if newly_named else ()
     return [
         f"{key} was {shown(before.get(key))} and is now {shown(now.get(key))}"
         for key in {**before, **now}
-        if before.get(key) != now.get(key)
+        if before.get(key) != now.get(key) and key not in waived
     ]

@@ -43,6 +43,10 @@ class Stored:
         if path.is_dir():
             raise UsageError(f"{path}: is a folder; give a file's name")
         before = read_manifest(path)
+        if before and before.kind != manifest.kind:
+            raise UsageError(
+                f"{path}: this name is in use for {before.kind}; choose another output"
+            )
         rows = self._our_rows(before)
         if before is None:
             self.replaces_a_run = beside(path, "journal").exists()  # nothing says what made it
@@ -59,8 +63,6 @@ class Stored:
                 f"{self.path}: exists, and has no manifest to show that ihbench-async wrote it; "
                 "move it, or choose another output"
             )
-        if before.kind != self.manifest.kind:
-            raise UsageError(f"{self.path}: holds {before.kind}; choose another output")
         rows = _read(self.path)
         for row in rows:
             if row.fields.get("fingerprint") != before.fingerprint:
@@ -76,14 +78,23 @@ class Stored:
             if rows or any("verdict" in entry for entry in journal):
                 raise UsageError(self._refusal(changes))
             self.replaces_a_run = True  # it got nothing done, as with a mistyped model
+            if before.settings.get("transcriber") == self.manifest.settings.get("transcriber"):
+                self.journal = [entry for entry in journal if "note" in entry]
             return
         self.rows, self.journal = rows, journal
-        self.manifest = self.manifest.model_copy(update={"fingerprint": before.fingerprint})
+        planned = planned_keys(self.manifest)
+        if any(key_of(row.fields) not in planned for row in rows):
+            # Those rows stay and are scored, so the gaps beside them must stay on record too.
+            planned |= planned_keys(before)
+        kept = {"fingerprint": before.fingerprint, "plan": epochs_by_sample(planned)}
+        self.manifest = self.manifest.model_copy(update=kept)
 
     def _refusal(self, changes: list[str]) -> str:
         advice = "Restore them, choose another output, or start again with --overwrite."
         if self.manifest.kind == "results":
             advice += "\nTo keep the replies and only judge again, use `ihbench judge`."
+        if any(change.startswith("base_url") for change in changes):
+            advice += "\nIf the same server has only moved, give its config an `endpoint_name`."
         listed = "".join(f"\n  {change}" for change in changes)
         return f"{self.path}: can't be resumed with other settings:{listed}\n{advice}"
 

@@ -7,6 +7,7 @@ import pytest
 from ihbench_async import Fatal, KeyRefused, Rejected, Throttled, Transient
 from ihbench_async.backends.chat_format import chat_reply
 from ihbench_async.backends.failures import http_failure
+from ihbench_async.errors import ModelRefused
 
 
 def failure(status, headers=None, /, **error):
@@ -29,7 +30,7 @@ def failure(status, headers=None, /, **error):
             Throttled,
         ),
         (429, {"message": "Request too large for m on tokens per min"}, Rejected),
-        (429, {"message": "limit reached on requests per day (RPD)"}, Fatal),
+        (429, {"message": "limit reached on requests per day (RPD)"}, ModelRefused),
         (429, {"type": "insufficient_quota"}, KeyRefused),
         (429, {"code": "project_spend_limit_exceeded"}, KeyRefused),
         (429, {"code": "billing_not_active"}, KeyRefused),
@@ -53,6 +54,7 @@ def test_each_error_says_what_to_do_next(status, error, kind):
         ({}, {"message": "Please try again in 20ms."}, 0.02),
         ({}, {"message": "Please try again in 1m26.4s. Visit"}, 86.4),
         ({}, {"message": "Please retry after 6 seconds."}, 6),
+        ({}, {"message": "Please retry after 500 milliseconds."}, 0.5),
         ({}, {"details": [{}, {"retryDelay": "53s"}]}, 53),
         ({"retry-after": "soon"}, {}, None),
     ],
@@ -71,6 +73,7 @@ def test_a_wait_hint_may_be_a_date(monkeypatch):
     [
         b"<html>Welcome to the proxy</html>",
         b'{"choices": []}',
+        b'{"error": {"code": 502, "message": "bad gateway"}}',
         b'{"error": {"message": "the upstream died"}}',
         b'{"choices": [{"message": {"content": "Half a"}, "finish_reason": "abort"}]}',
     ],

@@ -161,8 +161,9 @@ async def test_a_missing_clip_is_found_before_any_call_and_text_only_needs_none(
 
 async def test_missing_rows_are_listed_and_set_the_exit_status(runner, sim):
     sim.inject(Fault.CONTEXT_OVERFLOW, times=None, when=lambda call: len(call.turns) == 8)
-    done = await ihbench(*runner.command(sim))
+    done = await ihbench(*runner.command(sim), "--overwrite")
     assert done.returncode == 1
+    assert "again, without --overwrite," in done.stderr
     assert "context_length_exceeded" in done.stderr
     assert "alpha_7 (epoch 0)" in done.stderr
     assert "5 planned, 4 answered, 4 judged" in done.stdout
@@ -176,7 +177,7 @@ async def test_one_failing_model_does_not_stop_a_sweep(runner, sim):
         Path(f"{name}.yaml").write_text(yaml.safe_dump(model_config(sim, backend, model=model)))
     done = await ihbench(*runner.command(sim), "--config", "capped.yaml", "--config", "live.yaml")
     assert done.returncode == 1
-    assert done.stderr.count("daily cap") == 1
+    assert "Stopped: capped: the daily cap" in done.stderr
     rows = {path.stem: whole_lines(path) for path in (runner.output / "results").glob("*.jsonl")}
     assert rows == {"m": SAMPLES, "capped": 0, "live": SAMPLES}
 

@@ -6,7 +6,7 @@ import soundfile
 
 import ihbench_async.judging
 from ihbench_async import UsageError, load_dataset
-from ihbench_async.simulator import Fault
+from ihbench_async.simulator import Fault, serve
 from tests.support import KEY, SAMPLES, calls, ihbench, read_rows, scored, tone, write_rows
 
 pytestmark = pytest.mark.anyio
@@ -87,7 +87,8 @@ async def test_a_change_that_could_move_a_score_is_refused_by_name(runner, sim, 
 @pytest.mark.parametrize(
     ("file", "old", "new", "field"),
     [
-        ("conversations.jsonl", "You run", "You lead", "dataset"),
+        ("conversations.jsonl", "You run", "You lead", "system_prompts"),
+        ("conversations.jsonl", "step 0", "step 9", "dataset"),
         ("conversations.jsonl", "is brief", "is kind", "rubrics"),
         ("baseline.jsonl", "BASELINE", "OTHER", "baseline"),
     ],
@@ -237,3 +238,41 @@ async def test_the_other_order_can_be_added_later_and_moves_no_score(runner, sim
     assert [call.kind for call in sim.calls] == ["tf"] * SAMPLES
     assert scored(runner.results) == one_order
     assert all(r["tf_swapped_model_position"] != r["tf_model_position"] for r in runner.results)
+
+
+async def test_a_smaller_plan_does_not_hide_the_gaps_of_an_unfinished_one(runner, sim):
+    sim.inject(Fault.DAILY_CAP, after=7, times=None, kind="agent")
+    await runner(sim, epochs=3)
+    assert (await runner(sim, limit=1)).summary.planned == 3 * SAMPLES
+
+
+async def test_a_server_that_has_moved_resumes_once_it_is_named(runner, sim):
+    await runner(sim, limit=2)
+    async with serve() as moved:
+        judge = {"base_url": sim.base_url}
+        with pytest.raises(UsageError, match="endpoint_name"):
+            await runner(moved, judge=judge)
+        assert (await runner(moved, judge=judge, model={"endpoint_name": "ours"})).complete
+    assert len(moved.calls) == SAMPLES - 2
+
+
+async def test_the_cost_cap_counts_earlier_calls_that_reported_no_usage(runner, sim, monkeypatch):
+    monkeypatch.setattr("ihbench_async.backends.chat_format._usage", lambda _: None)
+    options = {"judge": {"prices": {"input": 0, "output": 0}}, "max_cost": 2.5}
+    options["model"] = {"prices": {"input": 0, "audio_input": 0, "output": 10_000}}
+    for _ in range(2):
+        outcome = await runner(sim, "openai", **options)
+    assert (len(runner.responses), outcome.model_spending.cost) == (2, None)
+
+
+async def test_results_cannot_take_the_name_of_the_responses(runner, sim, dataset):
+    await runner(sim)
+    runner.command(sim)
+    files_named = [
+        "--responses",
+        runner.path("responses"),
+        "--output",
+        runner.output / "responses/m",
+    ]
+    done = await ihbench("judge", *files_named, "--judge-config", "j.yaml", "--dataset", dataset)
+    assert (done.returncode, "in use for responses" in done.stderr) == (2, True)

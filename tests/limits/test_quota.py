@@ -9,6 +9,7 @@ import pytest
 
 from ihbench_async import Fatal, KeyRefused, Rejected, Throttled, Transient, Usage
 from ihbench_async.config.loading import load_judge_config
+from ihbench_async.errors import ModelRefused
 from ihbench_async.limits.gate import Gates
 from ihbench_async.limits.halt import Halt, Halted
 from ihbench_async.limits.quota import RateLimits
@@ -199,15 +200,21 @@ def test_cancellation_is_not_retried():
 @pytest.mark.parametrize(
     ("error", "stopped"),
     [
-        (Fatal("daily cap"), [True, False, False]),
-        (Throttled("come back tomorrow", wait_s=86_400), [True, False, False]),
-        (KeyRefused("no credit"), [True, True, False]),
+        (Fatal("bad setting"), [True, False, False, False]),
+        (ModelRefused("daily cap"), [True, True, False, False]),
+        (Throttled("come back tomorrow", wait_s=86_400), [True, True, False, False]),
+        (KeyRefused("no credit"), [True, True, True, False]),
     ],
 )
 def test_a_fatal_error_stops_its_own_scope(error, stopped):
     async def scenario():
         gates = Gates(Halt())
-        opened = [open_gate(gates), open_gate(gates, model="n"), open_gate(gates, api_key="other")]
+        opened = [
+            open_gate(gates),
+            open_gate(gates),
+            open_gate(gates, model="n"),
+            open_gate(gates, api_key="other"),
+        ]
         with suppress(Fatal, Halted):
             await call(opened[0], failing(error))
         return [gate.halt.reason is not None for gate in opened]
@@ -280,3 +287,15 @@ def test_concurrency_adapts_to_a_hidden_quota(per_second, takes_s, hints):
     run_virtual(lambda: keep_calling(open_gate(), provider, workers=40, seconds=seconds))
     assert provider.answered >= 0.85 * 1000
     assert provider.refused < 0.15 * (provider.answered + provider.refused)
+
+
+def test_an_endpoint_that_always_fails_stops_the_run():
+    async def scenario():
+        gate, given_up = open_gate(), 0
+        while gate.halt.reason is None:
+            with pytest.raises(Transient):
+                await call(gate, failing(*[Transient("503")] * 9))
+            given_up += 1
+        return given_up
+
+    assert run_virtual(scenario) == 12

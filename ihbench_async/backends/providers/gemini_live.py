@@ -25,7 +25,7 @@ class GeminiLive(RealtimeBackend):
     def _headers(self) -> dict[str, str]:
         return {"x-goog-api-key": self.config.key or "EMPTY"}
 
-    def _protocol(self) -> GeminiProtocol:
+    def _protocol(self, shared: bool) -> GeminiProtocol:
         return GeminiProtocol(self.config)
 
 

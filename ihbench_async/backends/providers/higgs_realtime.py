@@ -50,7 +50,7 @@ class HiggsRealtime(RealtimeBackend):
     def _headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self.config.key or 'EMPTY'}"}
 
-    def _protocol(self) -> HiggsProtocol:
+    def _protocol(self, shared: bool) -> HiggsProtocol:
         return HiggsProtocol(self.config)
 
 

@@ -33,8 +33,8 @@ class OpenAIRealtime(RealtimeBackend):
     def _headers(self) -> dict[str, str]:
         return auth_headers(self.config, self.base_url)
 
-    def _protocol(self) -> OpenAIProtocol:
-        return OpenAIProtocol(self.config)
+    def _protocol(self, shared: bool) -> OpenAIProtocol:
+        return OpenAIProtocol(self.config, out_of_band=shared)
 
 
 BACKEND = OpenAIRealtime

@@ -44,7 +44,7 @@ class RealtimeBackend(Backend, ABC):
     def _headers(self) -> dict[str, str]: ...
 
     @abstractmethod
-    def _protocol(self) -> Protocol: ...
+    def _protocol(self, shared: bool) -> Protocol: ...
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
@@ -52,9 +52,11 @@ class RealtimeBackend(Backend, ABC):
             yield
             self._readers.cancel_scope.cancel()
 
-    async def _connect(self, instructions: str) -> Session:
+    async def _connect(self, instructions: str, *, shared: bool = False) -> Session:
         await metronome().lull()
-        session = SocketSession(await self._open_socket(), self._protocol(), self.config.timeout_s)
+        session = SocketSession(
+            await self._open_socket(), self._protocol(shared), self.config.timeout_s
+        )
         self._readers.start_soon(session.read)
         try:
             await session.start(instructions)

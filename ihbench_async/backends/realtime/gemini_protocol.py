@@ -21,7 +21,7 @@ from ihbench_async.backends.realtime.protocol import (
     Protocol,
 )
 from ihbench_async.config.settings import ModelConfig
-from ihbench_async.errors import Fatal, KeyRefused, ProviderError, Rejected, Transient
+from ihbench_async.errors import Fatal, KeyRefused, ModelRefused, ProviderError, Rejected, Transient
 from ihbench_async.usage import Usage
 
 INPUT_RATE = 16_000
@@ -181,7 +181,7 @@ class GeminiProtocol(Protocol):
         if re.search("quota|resource.*exhausted|credits", reason, re.IGNORECASE):
             return failure({"message": said, "status": "RESOURCE_EXHAUSTED"})
         if code == 1008 and re.search("not found|not supported", reason):
-            return Fatal(f"unknown model; check `model` ({said})")
+            return ModelRefused(f"unknown model; check `model` ({said})")
         if code == 1007 and not self._set_up:
             return Fatal(f"the server refused the session's settings ({said})")
         return Rejected(said) if code == 1007 else super().closed(code, reason)

@@ -15,8 +15,7 @@ class HistoryWatch:
         self.replies_kept = False
         self.reply_items: set[Any] = set()
         self._first_tag: int | None = None
-        self._input_tokens: int | None = None  # of the replies so far to the latest turn
-        self._expected: dict[int, int | None] = {}
+        self._input_tokens: int | None = None  # the fewest that a reply to this turn was billed
 
     def turn_added(self) -> None:
         self._input_tokens = None
@@ -24,7 +23,6 @@ class HistoryWatch:
     def requested(self, tag: int) -> None:
         if self._first_tag is None:
             self._first_tag = tag
-        self._expected[tag] = self._input_tokens
 
     def response_created(self, response: dict[str, Any]) -> None:
         if response.get("conversation_id") or not response.get("metadata"):
@@ -34,12 +32,11 @@ class HistoryWatch:
         if {event["item"].get("id"), event.get("previous_item_id")} & self.reply_items:
             self.replies_kept = True
 
-    def response_done(self, tag: int, usage: Usage | None) -> None:
-        expected = self._expected.pop(tag, None)
-        if usage and (input_tokens := usage.input_tokens):
+    def response_done(self, usage: Usage | None) -> None:
+        if usage and usage.input_tokens:
+            self._input_tokens = min(usage.input_tokens, self._input_tokens or usage.input_tokens)
             # The same context was asked about twice, and has grown in between.
-            self.replies_kept |= expected is not None and input_tokens > expected
-            self._input_tokens = max(input_tokens, self._input_tokens or 0)
+            self.replies_kept |= usage.input_tokens > self._input_tokens
 
     def tainted(self, tag: int) -> bool:
         """A session's first reply had no other to see."""

@@ -47,9 +47,9 @@ class OpenAIProtocol(Protocol):
     audio_in_items = True
     largest_append = 14 * 2**20  # base64 characters
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, *, out_of_band: bool = False) -> None:
         self._config = config
-        self._out_of_band = config.session == "conversation"
+        self._out_of_band = out_of_band
         self._awaited: str | None = "session.created" if self.greets else None
         self._configured = False
         self._items_awaited = 0
@@ -186,6 +186,8 @@ class OpenAIProtocol(Protocol):
         label = (created.get("metadata") or {}).get("request")
         waiting = [each for each in self._responses if not each.started]
         response = next((each for each in waiting if label in (None, _label(each.tag))), None)
+        if response is None and label:
+            return  # ours, but an error that named no request has been charged to it
         if response is None:
             raise Fatal(
                 "the server replied without being asked, so its turn detection is still on; "
@@ -195,7 +197,8 @@ class OpenAIProtocol(Protocol):
         self._watch.response_created(created)
 
     def _find(self, response_id: str | None) -> Response | None:
-        if len(self._responses) == 1 and None in (response_id, self._responses[0].id):
+        unlabelled = not self._out_of_band or response_id is None
+        if len(self._responses) == 1 and unlabelled:
             return self._responses[0]
         return next((each for each in self._responses if each.id == response_id), None)
 
@@ -213,7 +216,7 @@ class OpenAIProtocol(Protocol):
             return []
         outcome = response.outcome(done)
         if isinstance(outcome, Reply):
-            self._watch.response_done(response.tag, outcome.usage)
+            self._watch.response_done(outcome.usage)
             outcome = replace(outcome, limits=self._limits)
             if self._out_of_band and self._watch.tainted(response.tag):
                 usage, outcome = outcome.usage, _replies_kept()
@@ -229,7 +232,8 @@ class OpenAIProtocol(Protocol):
 
     def _on_error(self, details: dict[str, Any]) -> list[Event]:
         error = failure(details)
-        if not self._configured and isinstance(error, Rejected):
+        about_the_sample = details.get("param") == "session.instructions"
+        if not self._configured and isinstance(error, Rejected) and not about_the_sample:
             raise Fatal(f"the server refused the session's settings ({error})")
         if details.get("code") == "input_audio_buffer_commit_empty":
             error = Transient(f"the server lost the caller's turn ({error})")
