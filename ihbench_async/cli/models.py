@@ -1,9 +1,11 @@
 """`ihbench models`"""
 
+from collections.abc import Mapping
+from typing import Any
+
 
 def models() -> None:
     """List the shipped configs, and whether each one's key and extra are present."""
-    from ihbench_async.backends.registry import backend_class
     from ihbench_async.config.loading import (
         environment,
         key_variable,
@@ -24,9 +26,20 @@ def models() -> None:
             key = f"{variable} {'set' if variable in variables else 'missing'}"
         extra = "ok"
         try:
-            if "backend" in fields:
-                backend_class(fields["backend"])
+            _require_extras(fields)
         except MissingExtra as error:
             extra = f"{error.extra} missing"
         listing.add_row(name, fields.get("backend", "(judge)"), fields["model"], key, extra)
     console().print(listing)
+
+
+def _require_extras(fields: Mapping[str, Any]) -> None:
+    from ihbench_async.backends.local import require_local_extra
+    from ihbench_async.backends.registry import backend_class
+
+    for key in ("backend", "text_backend"):
+        if key in fields:
+            backend_class(fields[key])
+    transcriber = fields.get("transcriber")
+    if fields.get("local") or (transcriber and not transcriber.get("base_url")):
+        require_local_extra()

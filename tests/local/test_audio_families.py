@@ -1,5 +1,7 @@
 """Each native family against its stock processor and `generate`, one request at a time."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -137,6 +139,18 @@ async def test_each_clip_is_encoded_once(built, monkeypatch):
     assert len(encoded) == len(
         {turn.audio for each in EARLY + LATE for turn in each.turns} - {None}
     )
+
+
+@pytest.mark.parametrize("prefix_cache", [True, False])
+async def test_qwen2_audio_goes_past_its_stated_context(built, tmp_path, caplog, prefix_cache):
+    qwen = built(tiny_models.qwen2_audio)
+    folder = shutil.copytree(qwen.folder, tmp_path / "short")
+    config = qwen.model.config.from_pretrained(folder)
+    config.text_config.max_position_embeddings = stock_reply(qwen, EARLY[0])[1] + 2
+    config.save_pretrained(folder)
+    replies = await answers(local_backend(folder, prefix_cache=prefix_cache), EARLY[:2])
+    assert facts(replies) == [stock_reply(qwen, request) for request in EARLY[:2]]
+    assert caplog.text.count("stated context") == 1
 
 
 async def test_a_phi4_reply_that_crosses_the_long_rope_limit_stays_exact(built):

@@ -1,5 +1,7 @@
 """Writing replies, on tiny random text models."""
 
+from dataclasses import replace
+
 import anyio
 import anyio.from_thread
 import pytest
@@ -39,8 +41,8 @@ def backend_for(tiny, **settings):
     return local_backend(tiny.folder, text_only=True, **settings)
 
 
-def stock_text(tiny, request, **options):
-    messages = [{"role": "system", "content": request.instructions}]
+def stock_text(tiny, request, first_role="system", **options):
+    messages = [{"role": first_role, "content": request.instructions}]
     messages += [{"role": turn.role, "content": turn.text} for turn in request.turns]
     inputs = tiny.processor.apply_chat_template(messages, return_tensors="pt")
     tokens = tiny.model.generate(**inputs, max_new_tokens=NEW_TOKENS, **options)
@@ -150,6 +152,37 @@ async def test_a_prompt_beyond_the_context_is_rejected_alone(tmp_path):
     too_long, fitting = await answers(backend_for(tiny), CALLS[2:])
     assert isinstance(too_long, Rejected)
     assert fitting.text == stock_text(tiny, CALLS[3])
+
+
+@pytest.mark.parametrize(("room", "scored"), [(NEW_TOKENS - 1, True), (NEW_TOKENS - 2, False)])
+async def test_a_reply_that_the_context_cut_is_not_scored(llama, tmp_path, room, scored):
+    [whole] = await answers(backend_for(llama), CALLS[3:])
+    tiny = text_model(tmp_path, "llama", max_position_embeddings=whole.usage.input_tokens + room)
+    [outcome] = await answers(backend_for(tiny), CALLS[3:])
+    assert outcome == whole if scored else isinstance(outcome, Rejected)
+
+
+def demand(tiny, condition):
+    check = "{% if not (" + condition + ") %}{{ raise_exception('Wrong roles') }}{% endif %}"
+    tiny.processor.chat_template = check + tiny.processor.chat_template
+    tiny.processor.save_pretrained(tiny.folder)
+
+
+async def test_a_template_that_wants_the_user_first_gets_the_system_prompt_so(llama, caplog):
+    demand(llama, "messages[0].role == 'user' and messages[1].role == 'assistant'")
+    agent_first = CALLS[3]
+    user_first = replace(agent_first, turns=agent_first.turns[1:] + agent_first.turns)
+    replies = await answers(backend_for(llama), [agent_first, user_first])
+    as_sent = [replace(agent_first, instructions=f"Be brief.{more}") for more in ("", "\n\nHello?")]
+    assert [each.text for each in replies] == [stock_text(llama, r, "user") for r in as_sent]
+    assert caplog.text.count("opening user turn") == 1
+
+
+async def test_a_template_that_takes_no_call_stops_the_model(llama):
+    demand(llama, "messages | length == 1")
+    [outcome] = await answers(backend_for(llama), CALLS[3:])
+    assert isinstance(outcome, Fatal)
+    assert "Wrong roles" in str(outcome)
 
 
 async def test_an_overflow_in_one_row_is_not_scored_and_spoils_no_other(llama):

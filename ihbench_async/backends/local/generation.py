@@ -15,6 +15,7 @@ from ihbench_async.backends.local.sampling import Sampler
 from ihbench_async.backends.local.text_model import TextModel
 from ihbench_async.backends.local.thinking import spoken_reply
 from ihbench_async.backends.local.worker import Runner
+from ihbench_async.errors import Rejected
 from ihbench_async.usage import Usage
 
 ReplyJob = Job[Request, Reply]
@@ -87,8 +88,12 @@ class Generator(Runner[Request, Reply]):
         draft.tokens.append(token)
         draft.seen.add(token)
         ended = token in self._stops
-        if ended or len(draft.tokens) >= self._most_tokens or len(draft) > self._reader.context:
+        if ended or len(draft.tokens) >= self._most_tokens:
             job.settle(self._reply(draft, ended))
+        elif not self._reader.takes(len(draft)):
+            # Not `truncated`, which is scored: this reply never had its `max_new_tokens`.
+            context = self._reader.context
+            job.settle(Rejected(f"the reply ran into the model's context of {context} tokens"))
 
     def _reply(self, draft: _Draft, ended: bool) -> Reply:
         family, markers = self._family, self._family.markers

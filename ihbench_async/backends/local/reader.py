@@ -39,13 +39,29 @@ class Reader:
         self._rope = control_long_rope(family.decoder)
         self._budget = config.max_batch_tokens or _BATCH_TOKENS
         self.context: int = getattr(family.decoder.config, "max_position_embeddings", sys.maxsize)
+        self._runs_past_context = family.runs_past_context
+        self._told_of_context = False
+        self._name = config.name
 
     @property
     def reused(self) -> list[int]:
         return self._batch.reused
 
+    def takes(self, length: int) -> bool:
+        """Whether the model is given a sequence this long. Warns of the first past its context."""
+        if length <= self.context:
+            return True
+        if self._runs_past_context and not self._told_of_context:
+            self._told_of_context = True
+            log.warning(
+                "%s: going past the model's stated context of %d tokens; such replies may be worse",
+                self._name,
+                self.context,
+            )
+        return self._runs_past_context
+
     def check_fits(self, prompt: Prompt) -> None:
-        if len(prompt) > self.context:
+        if not self.takes(len(prompt)):
             raise Rejected(f"the prompt has {len(prompt)} tokens; the model takes {self.context}")
 
     def is_long(self, length: int) -> bool:

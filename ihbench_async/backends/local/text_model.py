@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, ClassVar
+
+from jinja2 import TemplateError
 
 from ihbench_async.backends.base import Reply, Request, Turn
 from ihbench_async.backends.local.family import Family
@@ -17,11 +20,18 @@ from ihbench_async.errors import Fatal
 if TYPE_CHECKING:
     from torch import Tensor
 
+log = logging.getLogger(__name__)
+
 Message = dict[str, Any]
 Heard = Sequence[tuple[int, int, "Tensor"]]  # row, column, and the vectors that go there
 
 # Their attention is plain or windowed softmax over a key-value cache, and is tested as such.
 SHARING_TEXT_MODELS = ("gemma3_text", "llama", "mistral", "phi3", "qwen2", "qwen3", "qwen3_moe")
+
+_SHORTEST_CALL = Request(
+    instructions="Be brief.",
+    turns=(Turn(role="assistant", text="Hello."), Turn(role="user", text="Wait.")),
+)
 
 
 class TextModel(Family):
@@ -29,10 +39,12 @@ class TextModel(Family):
     can_think = True
     markers: ClassVar[Markers | None] = THINK_TAGS
     end_of_turn: ClassVar[str | None] = None  # where checkpoints don't list it as a stop token
+    runs_past_context: ClassVar[bool] = False  # is given more than `max_position_embeddings`
 
     model: Any
     tokenizer: Any
     template: str | None = None  # if not the tokenizer's own
+    _told_of_opening_turn = False
 
     def load(self) -> Runner[Request, Reply]:
         from ihbench_async.backends.local.generation import Generator
@@ -48,7 +60,19 @@ class TextModel(Family):
             raise Fatal("it has no chat template; use an instruction-tuned model")
         if self.thinking and "enable_thinking" not in str(self.tokenizer.chat_template):
             raise Fatal("its chat template has no switch for thinking")
+        self._check_template()
         self.model = load_weights(transformers.AutoModelForCausalLM, self.config)
+
+    def _check_template(self) -> None:
+        messages = self.messages(_SHORTEST_CALL)
+        for form in (messages, _without_system_turn(messages)):
+            try:
+                self._apply_template(form)
+            except TemplateError as error:
+                refusal = str(error)
+            else:
+                return
+        raise Fatal(f"its chat template takes no call that the agent opens: {refusal}")
 
     @property
     def decoder(self) -> Any:
@@ -80,6 +104,21 @@ class TextModel(Family):
         return list(self.tokenizer.encode(self.render(messages), add_special_tokens=False))
 
     def render(self, messages: list[Message]) -> str:
+        """The agent opens a call, but some templates demand that the user speaks first."""
+        try:
+            return self._apply_template(messages)
+        except TemplateError as error:
+            rendered = self._apply_template(_without_system_turn(messages))
+            if not self._told_of_opening_turn:
+                self._told_of_opening_turn = True
+                log.warning(
+                    "%s: sending the system prompt as an opening user turn; its template says: %s",
+                    self.config.name,
+                    error,
+                )
+            return rendered
+
+    def _apply_template(self, messages: list[Message]) -> str:
         switch = {"enable_thinking": self.thinking} if self.can_think else {}
         rendered: str = self.tokenizer.apply_chat_template(
             messages,
@@ -107,3 +146,10 @@ class TextModel(Family):
             else self.tokenizer.decode(list(run), skip_special_tokens=True)
             for marks, run in groupby(tokens, markers.__contains__)
         )
+
+
+def _without_system_turn(messages: list[Message]) -> list[Message]:
+    system, first, *rest = messages
+    if first["role"] == "user" and isinstance(first["content"], str):  # roles must alternate
+        return [first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest]
+    return [system | {"role": "user"}, first, *rest]

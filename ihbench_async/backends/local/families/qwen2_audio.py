@@ -18,6 +18,7 @@ class Qwen2Audio(AudioModel):
     model_class = "Qwen2AudioForConditionalGeneration"
     window_s = 30
     end_of_turn = "<|im_end|>"
+    runs_past_context = True  # deep samples exceed its 8,192 tokens, and `generate` goes on too
 
     def load_parts(self) -> None:
         import transformers
