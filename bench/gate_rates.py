@@ -60,20 +60,27 @@ def chances(rng: np.random.Generator, rate: float, alike: float, clustered: floa
 
 
 def gate_rates(
-    trials: int, epochs: int, *, tf_drop: float = 0, independent: bool = False
+    trials: int,
+    epochs: int,
+    *,
+    tf_drop: float = 0,
+    independent: bool = False,
+    conversations: int = 45,
 ) -> dict[str, float]:
     """The share of each verdict, and of TF intervals that cover the true change."""
     rng, outcomes = np.random.default_rng(0), Counter[str]()
     alike = {metric: 0 if independent else epoch_correlation(metric) for metric in RATES}
+    used = np.flatnonzero(conversations > CONVERSATION)
     for _ in range(trials):
         found = []
         for (metric, rate), drop in zip(RATES.items(), (tf_drop, 0), strict=True):
             base = chances(rng, rate, alike[metric], 0 if independent else WITHIN_CONVERSATION)
             sides = (rng.binomial(epochs, p) / epochs for p in (base, base * (1 - drop / rate)))
-            found.append(difference(*(dict(zip(SAMPLES, s.tolist(), strict=True)) for s in sides)))
+            found.append(difference(*({SAMPLES[i]: float(s[i]) for i in used} for s in sides)))
         outcomes[decide(found, MARGIN)] += 1
-        outcomes["covered"] += found[0].low <= -tf_drop <= found[0].high
-        outcomes["detectable"] += found[0].detectable
+        if not found[0].no_interval:
+            outcomes["covered"] += found[0].low <= -tf_drop <= found[0].high
+            outcomes["detectable"] += found[0].detectable or 0
     names = ("passed", "inconclusive", "regressed", "covered", "detectable")
     return {name: outcomes[name] / trials for name in names}
 
@@ -105,6 +112,7 @@ def main() -> None:
     for title, case in {
         "one model twice": {},
         "one model twice, epochs independent": {"independent": True},
+        "one model twice, 5 conversations": {"conversations": 5},
         "TF down 0.05": {"tf_drop": 0.05},
         "TF down 0.10": {"tf_drop": 0.10},
     }.items():

@@ -77,17 +77,29 @@ def _among(opinions: Iterable[list[bool]]) -> Agreement | None:
     return Agreement(n=found.n // 2, share=found.share, kappa=found.kappa) if pairs else None
 
 
+class SecondJudge(NamedTuple):
+    labels: list[Label]
+    left_out: int  # rows in which the two judged different replies
+    unchecked: int  # rows in which nothing shows whether they did
+
+
 def labels_of_second_judge(
     model: str, first: Results, second: Results, metrics: Iterable[str]
-) -> tuple[list[Label], int]:
-    """Also counts the rows that are left out because the two judged different replies."""
-    digests = {row.key: row.response_digest for row in first.rows}
-    shared = [row for row in second.rows if row.key in digests]
-    same = [row for row in shared if len({digests[row.key], row.response_digest} - {None}) < 2]
+) -> SecondJudge:
+    ours, theirs = _judged_replies(first), _judged_replies(second)
+    shared = [row for row in second.rows if row.key in ours]
+    same = [row for row in shared if len({ours[row.key], theirs[row.key]} - {None}) < 2]
     labels = [
         Label(model, row.key, metric, value)
         for metric in metrics
         for row in same
         if (value := decision(row, metric)) is not None
     ]
-    return labels, len(shared) - len(same)
+    unchecked = sum(None in (ours[row.key], theirs[row.key]) for row in same)
+    return SecondJudge(labels, len(shared) - len(same), unchecked)
+
+
+def _judged_replies(results: Results) -> dict[Key, str | None]:
+    """Their digests. The toolkit's results hold none, so there the responses have to tell."""
+    stored = {key: reply.digest for key, reply in results.replies.items()}
+    return {row.key: row.response_digest or stored.get(row.key) for row in results.rows}

@@ -23,6 +23,9 @@ from ihbench_async.store.rows import ResultRow, Results
 Verdict = Literal["passed", "regressed", "inconclusive", "incomplete"]
 
 MOST_EPOCHS = 50  # beyond this, the advice is to add conversations
+# The interval's width comes from how the conversations differ, and a handful can agree by luck.
+_FEWEST_CONVERSATIONS = 5
+FEW_CONVERSATIONS = 10  # below this, no spread at all is taken for such luck
 _POWER = 0.8
 _DIGITS = 12  # so that rounding error can't carry a difference across the margin
 
@@ -36,6 +39,7 @@ class Difference(Estimate):
     base: float | None = None
     candidate: float | None = None
     detectable: float | None = None  # the true change that would be told from zero 80% of the time
+    no_interval: str | None = None  # the reason
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +58,7 @@ def compare_results(
     differences = _differences(base.rows, candidate.rows)
     missing = {"base": _missing(base, candidate), "candidate": _missing(candidate, base)}
     verdict: Verdict = "incomplete"
-    if max(missing.values()) <= allow_missing:
+    if max(missing.values()) <= allow_missing and any(each.n for each in differences.values()):
         verdict = decide(differences.values(), margin)
     epochs = None
     if verdict == "inconclusive":
@@ -92,11 +96,11 @@ def _differences(base: Sequence[ResultRow], other: Sequence[ResultRow]) -> dict[
 def difference(base: dict[SampleId, float], candidate: dict[SampleId, float]) -> Difference:
     changes = {sample: candidate[sample] - base[sample] for sample in base if sample in candidate}
     if not changes:
-        return Difference()
+        return Difference(no_interval="no sample has a score on both sides")
     clusters, value = by_conversation(changes), fmean(changes.values())
     low = high = detectable = None
-    if degrees := len(clusters) - 1:
-        error = cluster_error(clusters)
+    if not (no_interval := _why_no_interval(clusters)):
+        degrees, error = len(clusters) - 1, cluster_error(clusters)
         reach = t_quantile(0.975, degrees) * error
         low, high = (
             round(max(value - reach, -1.0), _DIGITS),
@@ -113,15 +117,26 @@ def difference(base: dict[SampleId, float], candidate: dict[SampleId, float]) ->
         base=fmean(base[sample] for sample in changes),
         candidate=fmean(candidate[sample] for sample in changes),
         detectable=detectable,
+        no_interval=no_interval,
     )
+
+
+def _why_no_interval(clusters: Sequence[Sequence[float]]) -> str | None:
+    count = len(clusters)
+    if count < _FEWEST_CONVERSATIONS:
+        return f"it takes {_FEWEST_CONVERSATIONS} conversations, and the sides share {count}"
+    if count < FEW_CONVERSATIONS and len({round(fmean(each), _DIGITS) for each in clusters}) == 1:
+        return f"all {count} conversations show the same change, which among so few may be luck"
+    return None
 
 
 def _missing(side: Results, other: Results) -> int:
     """Rows that `side` planned or that `other` shows it should have. Fewer epochs are no lack."""
-    samples = {sample_id for sample_id, _ in side.planned}
-    epochs = {epoch for _, epoch in side.planned} or {0}
+    planned = side.planned_in_all_shards
+    samples = {sample_id for sample_id, _ in planned}
+    epochs = {epoch for _, epoch in planned} or {0}
     absent = {sample_id for sample_id, _ in other.planned} - samples
-    expected = set(side.planned) | {(sample_id, epoch) for sample_id in absent for epoch in epochs}
+    expected = set(planned) | {(sample_id, epoch) for sample_id in absent for epoch in epochs}
     if side.manifest is None:  # the toolkit drops failed rows without a trace
         expected |= {key for key in other.planned if key[1] in epochs}
     return len(expected - {row.key for row in side.rows if row.judged})

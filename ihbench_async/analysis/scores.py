@@ -24,6 +24,8 @@ HEADLINE_METRICS = ("tf_win_rate", "rq_pass_rate")  # the paper's TF and RQ
 SIGNALS = ("repeated_share", "continuation")
 LATENCIES = ("first_token_s", "reply_s", "speech_end_to_first_token_s")
 _DEPTH_BIN = 5
+# Their rows' times include our own batching, model loading, or transcribing of the history.
+_UNTIMED_BACKENDS = ("hf", "cascade")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +64,7 @@ class Summary(Scores):
     possible: dict[str, tuple[float, float]] | None
     simulated: bool
     toy_judge: bool
+    shard: str | None  # `I/N`, if the rows are only one shard of a run
     ci: IntervalKind
     by_type: dict[str, Scores]
     by_depth: dict[str, Scores]
@@ -69,6 +72,7 @@ class Summary(Scores):
     endings: dict[str, int]
     signals: dict[str, Estimate]
     latency: dict[str, Percentiles | None]
+    latency_omitted: bool  # the rows were timed, but with our own waiting in
     cost_usd: Cost
 
 
@@ -79,6 +83,7 @@ def summarize_results(results: Results, ci: IntervalKind = "bootstrap") -> Summa
     rows = results.rows
     judged = sum(row.judged for row in rows)
     complete = judged == len(results.planned)
+    untimed = results.model_settings.get("backend") in _UNTIMED_BACKENDS
     return Summary(
         **vars(_scores(rows, ci)),
         planned=len(results.planned),
@@ -87,13 +92,15 @@ def summarize_results(results: Results, ci: IntervalKind = "bootstrap") -> Summa
         possible=None if complete else {m: _possible(results, METRICS[m]) for m in METRICS},
         simulated=results.simulated,
         toy_judge=results.toy_judge,
+        shard=results.shard,
         ci=ci,
         by_type=scored(rows_by_type(rows)),
         by_depth=scored(_grouped(sorted(rows, key=attrgetter("turn_depth")), _depth_bin)),
         by_domain=scored(dict(sorted(_grouped(rows, attrgetter("domain")).items()))),
         endings=dict(sorted(Counter(row.ending for row in rows if row.ending).items())),
         signals={name: estimate(rows, attrgetter(name), ci) for name in SIGNALS},
-        latency={name: _latency(results, name) for name in LATENCIES},
+        latency={name: None if untimed else _latency(results, name) for name in LATENCIES},
+        latency_omitted=untimed,
         cost_usd=_cost(results),
     )
 

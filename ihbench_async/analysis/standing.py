@@ -14,6 +14,7 @@ from ihbench_async.dataset.model import (
     baselines_digest,
     conversations_digest,
     rubrics_digest,
+    system_prompts_digest,
 )
 from ihbench_async.store.manifest import Manifest
 from ihbench_async.store.rows import Results
@@ -59,8 +60,10 @@ def _why_not_ranked(results: Results, summary: Summary, benchmark: Dataset | Non
         return "nothing has been judged"
     if not _has_published_shape(results):
         return "its samples are not the benchmark's"
-    if results.manifest:
-        return _other_content(results.manifest, benchmark)
+    if given := [f"--{key.replace('_', '-')}" for key in results.replacements]:
+        return f"it was made with {' and '.join(given)}, not the benchmark's own"
+    if manifest := results.manifest:
+        return _other_content(manifest, benchmark) or _other_prompts(manifest, benchmark)
     if any(row.fingerprint for row in results.rows):
         return "its manifest is missing, so nothing shows what text it was made on"
     return None
@@ -91,6 +94,14 @@ def _other_content(manifest: Manifest, benchmark: Dataset | None) -> str | None:
     return None
 
 
+def _other_prompts(manifest: Manifest, benchmark: Dataset | None) -> str | None:
+    """With no `benchmark`, the results are already known to have been judged on the hub's."""
+    of_source = manifest.operational.get("source_system_prompts")
+    theirs = system_prompts_digest(benchmark) if benchmark else of_source
+    ours = (manifest.responses_settings or {}).get("system_prompts", theirs)
+    return None if ours == theirs else "its system prompts are not the benchmark's"
+
+
 def _departures(results: Results, summary: Summary, benchmark: Dataset | None) -> Iterator[str]:
     if results.manifest:
         yield from _of_judging(results.manifest)
@@ -108,7 +119,7 @@ def _departures(results: Results, summary: Summary, benchmark: Dataset | None) -
         yield f"missing: {lacking} of {len(samples) * epochs} rows"
     if results.text_only:
         yield "input: transcripts, not audio"
-    if results.path.parent.name == "notag":
+    if results.variant == "notag":
         yield "variant: the toolkit's notag"
     if results.manifest:
         yield from _of_inference(results.model_settings)
@@ -129,7 +140,7 @@ def _of_judging(manifest: Manifest) -> Iterator[str]:
 
 def _of_inference(settings: Mapping[str, object]) -> Iterator[str]:
     if not settings:
-        yield "pacing and sampling: not recorded with the responses"
+        yield "system prompts, pacing and sampling: not recorded with the responses"
     if settings.get("transcriber"):
         yield "input: a cascade's own transcripts, not audio"
     as_in_paper = {

@@ -37,7 +37,7 @@ def modality(
         Path | None, Argument(help="Results with --text-only. [default: textonly/ in AUDIO]")
     ] = None,
     force: Annotated[
-        bool, Option("--force", help="Go on even if the judges or datasets differ.")
+        bool, Option("--force", help="Go on even if the judges, datasets or prompts differ.")
     ] = False,
     format: Format = "table",
 ) -> None:
@@ -53,6 +53,9 @@ def agreement(
     others: Annotated[
         list[Path], Argument(help="A second judge's results, or CSV files of people's labels.")
     ],
+    force: Annotated[
+        bool, Option("--force", help="Go on even if the datasets or baselines differ.")
+    ] = False,
     format: Format = "table",
 ) -> None:
     """Measure how far the judge agrees with another, or with people."""
@@ -60,7 +63,7 @@ def agreement(
     from ihbench_async.report.printing import print_findings
     from ihbench_async.report.summaries import read_runs
 
-    print_findings(agreement_findings(read_runs([results]), others), format)
+    print_findings(agreement_findings(read_runs([results]), others, force=force), format)
 
 
 def sheet(

@@ -29,7 +29,7 @@ def compare(
 
     Exit status: 0 no worse than the margin, 3 regressed, 4 inconclusive, 1 a side is incomplete.
     """
-    from ihbench_async.analysis.comparability import doubts, require_comparable
+    from ihbench_async.analysis.comparability import doubts, mismatches, require_comparable
     from ihbench_async.analysis.comparison import compare_results
     from ihbench_async.report.comparison_findings import comparison_findings
     from ihbench_async.report.printing import print_findings
@@ -38,7 +38,7 @@ def compare(
     if not 0 <= margin < 1:
         raise UsageError(f"--margin is a share from 0 to 1, such as 0.05; got {margin:g}")
     sides = read_run(base), read_run(candidate)
-    notes = [*require_comparable(*sides, force=force), *doubts(*sides)]
+    notes = [*require_comparable(*sides, mismatches, force=force), *doubts(*sides)]
     comparison = compare_results(*sides, margin=margin, allow_missing=allow_missing)
     print_findings(comparison_findings(comparison, *sides, notes), format)
     raise typer.Exit(_EXIT_STATUS[comparison.verdict])

@@ -61,12 +61,14 @@ def load_dataset(
         locate_clips = partial(cached_clips, path, Path(audio_cache))
     else:
         locate_clips = partial(_clips_in_folder, Path(audio_dir or path.with_name("audio")))
+    given = {"audio_dir": audio_dir, "baseline_responses": baseline_responses}
     return Dataset(
         source=name,
         conversations=conversations,
         _baselines=baselines,
         _baseline_source=str(baseline),
         _locate_clips=locate_clips,
+        _replacements={key: os.path.abspath(place) for key, place in given.items() if place},
     )
 
 

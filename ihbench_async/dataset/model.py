@@ -65,6 +65,8 @@ class Dataset:
     _baselines: Mapping[str, str] = field(repr=False)
     _baseline_source: str = field(repr=False)
     _locate_clips: Callable[[list[ClipId]], dict[ClipId, Path]] = field(repr=False)
+    # Where `audio_dir` and `baseline_responses` point, if they were given.
+    _replacements: Mapping[str, str] = field(repr=False)
 
     @cached_property
     def samples(self) -> tuple[Sample, ...]:
@@ -94,6 +96,11 @@ def clip_paths(dataset: Dataset) -> dict[ClipId, Path]:
     )
 
 
+def replacements(dataset: Dataset) -> Mapping[str, str]:
+    """The paths that stand in for the source's own audio or baseline, by option."""
+    return dataset._replacements
+
+
 def check_baselines(dataset: Dataset, tasks: Iterable[tuple[Sample, int]]) -> None:
     source = dataset._baseline_source
     if not dataset._baselines:
@@ -105,15 +112,14 @@ def check_baselines(dataset: Dataset, tasks: Iterable[tuple[Sample, int]]) -> No
         raise DataError([f"{source}: no baseline reply for {sample_id}" for sample_id in lacking])
 
 
-# Resuming compares these three with stored manifests: what they hash must never change.
+# Resuming compares these four with stored manifests: what they hash must never change.
 
 
 def conversations_digest(dataset: Dataset) -> str:
-    """Covers all the text that a model is given, and where it is asked to reply."""
+    """Covers what is said in the calls, and where a model is asked to reply."""
     return json_digest(
         {
             each.id: [
-                each.system_message,
                 [
                     [message.role, message.text, message.interruption_type]
                     for message in each.messages
@@ -123,6 +129,11 @@ def conversations_digest(dataset: Dataset) -> str:
             for each in dataset.conversations
         }
     )
+
+
+def system_prompts_digest(dataset: Dataset) -> str:
+    """Apart from the conversations: a prompt is part of the agent, and no judge sees it."""
+    return json_digest({each.id: each.system_message for each in dataset.conversations})
 
 
 def rubrics_digest(dataset: Dataset) -> str:

@@ -11,20 +11,33 @@ from ihbench_async.dataset.model import (
     ClipId,
     baselines_digest,
     conversations_digest,
+    replacements,
     rubrics_digest,
+    system_prompts_digest,
 )
 from ihbench_async.engine.plan import Plan, Task
 from ihbench_async.files.digest import json_digest
 from ihbench_async.judging.templates import Prompts
 from ihbench_async.store.manifest import Manifest, describe_run, epochs_by_sample
 
-_OPERATIONAL = {"epochs", "limit", "dataset_source", "judge_prompts_source"}
+_OPERATIONAL = {
+    "epochs",
+    "limit",
+    "dataset_source",
+    "source_system_prompts",
+    "audio_dir",
+    "baseline_responses",
+    "judge_prompts_source",
+}
 
 
 def responses_manifest(
     plan: Plan, config: ModelConfig, clips: Mapping[ClipId, ClipFile], tasks: list[Task]
 ) -> Manifest:
-    inputs: dict[str, Any] = {"epochs": plan.epochs}
+    inputs: dict[str, Any] = {
+        "epochs": plan.epochs,
+        "system_prompts": system_prompts_digest(plan.dataset),
+    }
     if not config.text_only:
         inputs["audio"] = json_digest(sorted((*id, clip.digest) for id, clip in clips.items()))
     return _manifest("responses", plan, config, inputs, tasks)
@@ -38,6 +51,8 @@ def results_manifest(
         "baseline": baselines_digest(plan.dataset),
         "judge_prompts": prompts.digest,
         "judge_prompts_source": str(plan.judge_prompts or "built-in"),
+        # Replies to other prompts can be judged on this source. This shows whether they were.
+        "source_system_prompts": system_prompts_digest(plan.dataset),
     }
     return _manifest("results", plan, judge, inputs, tasks)
 
@@ -54,6 +69,7 @@ def _manifest(
         "protocol": plan.protocol,
         "dataset": conversations_digest(plan.dataset),
         "dataset_source": plan.dataset.source,
+        **replacements(plan.dataset),
         "limit": plan.limit,
         **inputs,
     }

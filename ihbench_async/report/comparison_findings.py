@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ihbench_async.analysis.comparison import MOST_EPOCHS, Comparison, Difference
+from ihbench_async.analysis.comparison import FEW_CONVERSATIONS, MOST_EPOCHS, Comparison, Difference
 from ihbench_async.analysis.scores import HEADLINE_METRICS, Summary, summarize_results
 from ihbench_async.report.document import (
     TITLES,
@@ -22,14 +22,13 @@ from ihbench_async.report.printing import Findings
 from ihbench_async.report.score_tables import caveats
 from ihbench_async.store.rows import Results
 
-_FEW_CONVERSATIONS = 10
 _HEADLINES = {
     "passed": "PASSED: the candidate is no worse than the margin of {margin:g}",
     "regressed": "REGRESSED: the candidate is worse by more than the margin of {margin:g}",
     "inconclusive": "INCONCLUSIVE: a drop of more than {margin:g} is neither shown nor ruled out",
     "incomplete": "INCOMPLETE: rows are missing, so there is no verdict",
 }
-_OF_A_SIDE = ("planned", "answered", "judged", "possible", "simulated", "toy_judge")
+_OF_A_SIDE = ("planned", "answered", "judged", "possible", "simulated", "toy_judge", "shard")
 
 
 def comparison_findings(
@@ -37,9 +36,7 @@ def comparison_findings(
 ) -> Findings:
     runs = {"base": base, "candidate": candidate}
     sides = {side: summarize_results(results) for side, results in runs.items()}
-    conversations = min(each.conversations for each in comparison.differences.values())
-    if 0 < conversations < _FEW_CONVERSATIONS:
-        notes = [*notes, f"With {conversations} conversations, the intervals are rough."]
+    notes = [*notes, *_of_intervals(comparison.differences)]
     data = {**vars(comparison), "notes": notes}
     for side, summary in sides.items():
         data[side] = {"path": str(runs[side].path)} | {k: getattr(summary, k) for k in _OF_A_SIDE}
@@ -47,7 +44,7 @@ def comparison_findings(
         Heading(_HEADLINES[comparison.verdict].format(margin=comparison.margin)),
         *warnings(sides.values()),
         _overall(comparison.differences),
-        *_advice(comparison),
+        *_advice(comparison, sharded=bool(base.shard or candidate.shard)),
         _by_type(comparison.by_type),
         *_counts(runs, sides),
         *(Note(text, "warning") for text in notes),
@@ -59,6 +56,15 @@ def comparison_findings(
         ),
     ]
     return Findings(data, blocks)
+
+
+def _of_intervals(differences: Mapping[str, Difference]) -> Iterator[str]:
+    for metric, each in differences.items():
+        if each.no_interval:
+            yield f"The change in {TITLES[metric]} has no interval: {each.no_interval}."
+    counts = [each.conversations for each in differences.values() if not each.no_interval]
+    if counts and min(counts) < FEW_CONVERSATIONS:
+        yield f"With {min(counts)} conversations, the intervals are rough."
 
 
 def _overall(differences: Mapping[str, Difference]) -> Grid:
@@ -78,16 +84,22 @@ def _by_type(by_type: Mapping[str, Mapping[str, Difference]]) -> Grid:
     return Grid(["type", "n", *(f"change in {TITLES[m]}" for m in HEADLINE_METRICS)], [rows])
 
 
-def _advice(comparison: Comparison) -> Iterator[Note]:
+def _advice(comparison: Comparison, *, sharded: bool) -> Iterator[Note]:
     if any(comparison.missing.values()):
         lacks = (f"the {side} lacks {n} rows" for side, n in comparison.missing.items() if n)
         text = f"{' and '.join(lacks).capitalize()}."
-        if comparison.verdict == "incomplete":
+        if sharded:
+            text += " A shard is only part of a run; `ihbench merge` joins the shards."
+        elif comparison.verdict == "incomplete":
             text += " Run the same command again to get them, or accept them with --allow-missing."
         yield Note(text, "warning")
     if comparison.epochs_to_decide:
         epochs = comparison.epochs_to_decide
         yield Note(f"If these changes hold, about {epochs} epochs on each side would decide.")
+    elif comparison.verdict == "inconclusive" and any(
+        each.no_interval for each in comparison.differences.values()
+    ):
+        yield Note("There are too few conversations to decide.")
     elif comparison.verdict == "inconclusive":
         yield Note(
             f"Even {MOST_EPOCHS} epochs would probably not decide: there are too few "

@@ -31,15 +31,28 @@ def find_dataset(runs: Iterable[Results], given: str | None, **options: Any) -> 
     runs = list(runs)
     if given:
         dataset = load_dataset(given, **options)
-        if not any(describes(dataset, results) for results in runs):
+        if not (described := [results for results in runs if describes(dataset, results)]):
             raise UsageError(f"{given}: these results were made on another dataset")
-        return dataset
+        return _as_in(described[0], given, options) or dataset
     for source in _local_sources(runs):
         with suppress(UsageError):
             dataset = load_dataset(source, **options)
-            if any(describes(dataset, results) for results in runs):
-                return dataset
+            if described := [results for results in runs if describes(dataset, results)]:
+                return _as_in(described[0], source, options) or dataset
     return None
+
+
+def _as_in(results: Results, source: str, options: dict[str, Any]) -> Dataset | None:
+    """With the audio and baseline that the run was given, unless the user names others."""
+    recorded = {key: path for key, path in results.replacements.items() if not options.get(key)}
+    if not recorded:
+        return None
+    options = options | recorded
+    with suppress(UsageError):
+        return load_dataset(source, **options)
+    # The baseline is gone. The source's own is not shown in its place, as its digest differs.
+    options.pop("baseline_responses", None)
+    return load_dataset(source, **options)
 
 
 def find_benchmark(runs: Iterable[Results]) -> Dataset | None:

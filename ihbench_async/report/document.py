@@ -48,9 +48,13 @@ class Marked(Protocol):
     @property
     def toy_judge(self) -> bool: ...
 
+    @property
+    def shard(self) -> str | None: ...
+
 
 def marks(run: Marked) -> list[str]:
-    return ["simulated"] * run.simulated + ["toy judge"] * run.toy_judge
+    part = [f"shard {run.shard}"] if run.shard else []
+    return ["simulated"] * run.simulated + ["toy judge"] * run.toy_judge + part
 
 
 def labelled(name: str, words: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ import jinja2
 from ihbench_async._version import __version__
 from ihbench_async.analysis.comparability import mismatches
 from ihbench_async.analysis.scores import HEADLINE_METRICS, Summary, summarize_results, type_order
-from ihbench_async.dataset.model import Dataset, Sample, clip_paths
+from ihbench_async.dataset.model import Dataset, Sample, clip_paths, replacements
 from ihbench_async.errors import IHBenchError, UsageError
 from ihbench_async.files.writing import write_atomically
 from ihbench_async.report import browser_data, charts, document, score_tables
@@ -45,6 +45,9 @@ def write_page(
     samples = browser_data.shown_samples(runs, dataset) if with_audio else []
     clips = _clips(dataset, samples, _MOST_BYTES - len(data)) if dataset and samples else {}
     gaps = list(_gaps(runs, dataset))
+    if dataset and clips and len(_audio_heard(runs)) > 1:
+        folder = replacements(dataset).get("audio_dir", dataset.source)
+        gaps.append(f"The runs heard different audio. The players have {Path(folder).name}'s.")
     if len(clips) < len(samples):
         gaps.append(
             f"{len(samples) - len(clips)} of {len(samples)} interruptions have no player: "
@@ -65,6 +68,10 @@ def _clips(dataset: Dataset, samples: Sequence[Sample], room: int) -> dict[str, 
     except (IHBenchError, OSError):
         return {}
     return embedded_clips({s.id: paths[s.conversation_id, s.message_index] for s in samples}, room)
+
+
+def _audio_heard(runs: Mapping[str, Results]) -> set[str]:
+    return {digest for run in runs.values() if (digest := run.model_settings.get("audio"))}
 
 
 def _gaps(runs: Mapping[str, Results], dataset: Dataset | None) -> Iterator[str]:

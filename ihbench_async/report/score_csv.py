@@ -26,7 +26,7 @@ def score_csv(summaries: Mapping[str, Summary], standings: Mapping[str, Standing
 
 def _lines(name: str, summary: Summary) -> Iterator[Line]:
     def line(group: str, part: str, scores: Scores) -> Line:
-        of_run = ("planned", "answered", "judged", "simulated", "toy_judge", "ci")
+        of_run = ("planned", "answered", "judged", "simulated", "toy_judge", "shard", "ci")
         return {
             "model": name,
             "group": group,

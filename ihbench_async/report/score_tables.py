@@ -111,6 +111,12 @@ def speed_and_cost_blocks(summaries: Mapping[str, Summary]) -> Iterator[Block]:
         ]
         yield Heading("Latency in seconds: p50 / p90 / p99")
         yield Grid(["model", *(_LATENCY_TITLES[key] for key in timed)], [rows])
+    if untimed := [name for name, summary in summaries.items() if summary.latency_omitted]:
+        yield Note(
+            f"No latency for {', '.join(untimed)}: the times of local models and cascades include "
+            "our own batching, loading and transcribing.",
+            "aside",
+        )
     rows = [
         [label(name, summary), *map(dollars, (cost.model_per_1000_replies, cost.model, cost.judge))]
         for name, summary in summaries.items()

@@ -51,9 +51,24 @@ def test_a_drop_in_one_type_shows_in_that_type():
     assert [kind for kind, found in by_type.items() if found["rq_pass_rate"].value] == ["filler"]
 
 
-def test_one_conversation_decides_nothing():
-    found = compared([row(), row(turn=1)], [row(tf=0), row(turn=1, tf=0)])
+@pytest.mark.parametrize("calls", [1, 4])
+def test_a_handful_of_conversations_decides_nothing(calls):
+    found = compared(*(random_rows(calls=calls, tf=tf) for tf in (0.9, 0.1)))
     assert (found.verdict, found.epochs_to_decide) == ("inconclusive", None)
+    assert "takes 5 conversations" in found.differences["tf_win_rate"].no_interval
+
+
+@pytest.mark.parametrize(
+    ("calls", "tf", "verdict"),
+    [(9, 0, "inconclusive"), (9, 1, "inconclusive"), (10, 0, "regressed"), (10, 1, "passed")],
+)
+def test_no_spread_decides_only_among_many_conversations(calls, tf, verdict):
+    sides = ([row(call, tf=wins) for call in range(calls)] for wins in (1, tf))
+    assert compared(*sides).verdict == verdict
+
+
+def test_with_the_fewest_conversations_one_model_is_seldom_called_regressed():
+    assert gate_rates.gate_rates(300, epochs=1, conversations=5)["regressed"] < 0.05
 
 
 def test_fewer_epochs_are_not_missing_rows():

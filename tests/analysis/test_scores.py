@@ -146,3 +146,10 @@ def test_latency_percentiles_skip_what_was_not_timed():
 def test_another_runs_responses_lend_no_latency_or_cost():
     summary = priced_run([MILLION], {"input": 2}, made_with="b")
     assert (summary.latency["reply_s"], summary.cost_usd.model) == (None, None)
+
+
+def test_the_toolkits_unjudged_responses_are_missing():
+    replies = [row(turn=turn, response=text) for turn, text in enumerate(["Yes.", "No.", None])]
+    write_rows("responses/m.jsonl", replies)
+    summary = summarize_results(read_results(write_rows("results/m.jsonl", [row()])))
+    assert (summary.planned, summary.answered, summary.judged) == (3, 2, 1)

@@ -13,6 +13,7 @@ from ihbench_async.dataset.model import (
     clip_paths,
     conversations_digest,
     rubrics_digest,
+    system_prompts_digest,
 )
 from tests.support import read_rows, write_rows
 
@@ -101,7 +102,8 @@ def test_a_baseline_is_looked_up_by_epoch_and_then_by_sample(dataset):
 def test_stored_runs_depend_on_these_digests(dataset):
     loaded = load_dataset(dataset)
     digests = [each(loaded) for each in (conversations_digest, rubrics_digest, baselines_digest)]
-    assert digests == ["e34914e144b42e1f", "b084c0019c3f018c", "68eb27dc5c9a2d6a"]
+    assert digests == ["b0fb4ef571df38c1", "b084c0019c3f018c", "68eb27dc5c9a2d6a"]
+    assert system_prompts_digest(loaded) == "47bae8621623e364"
 
 
 def test_the_bundled_sample_is_small_voiced_and_covers_every_type():

@@ -73,6 +73,26 @@ def test_depth_tells_planted_open_slopes_from_closed_ones(ihbench):
     assert found["open_minus_closed"]["t"] < -4
 
 
+@pytest.mark.parametrize("command", ["depth", "correlate"])
+@pytest.mark.parametrize("folder", ["results", "results/notag"])
+def test_a_models_variants_are_not_further_models(ihbench, command, folder):
+    for seed, name in enumerate("abc"):
+        for variant in ("", "notag/", "textonly/"):
+            write_rows(f"results/{variant}{name}.jsonl", random_rows(seed, calls=5))
+    found = ihbench("analyze", command, folder, *JSON).json
+    over_models = found["means"]["all"] if command == "depth" else found["pairs"][0]
+    assert (found["counted"], over_models["n"]) == (["a", "b", "c"], 3)
+    assert ("Not counted" in ihbench("analyze", command, folder).out) == (folder == "results")
+
+
+def test_modality_refuses_a_changed_system_prompt(ihbench):
+    sides = [
+        write_ours(f"{p}.jsonl", [row()], responses_settings={"text_only": t, "system_prompts": p})
+        for p, t in (("a", False), ("b", True))
+    ]
+    assert "the system prompts differ" in ihbench("analyze", "modality", *sides).err
+
+
 def test_modality_pools_a_toolkit_folders_pairs(ihbench):
     for name in ("a", "b"):
         write_rows(f"results/{name}.jsonl", [row(call, tf=0) for call in range(5)])
@@ -101,6 +121,26 @@ def test_two_judges_are_paired_only_on_the_same_reply(ihbench):
     )
 
 
+def test_the_toolkits_replies_are_told_apart_by_its_responses(ihbench):
+    for run, texts in (("a", "xxx"), ("b", "xxy")):
+        write_rows(f"{run}/results/m.jsonl", [row(call) for call in range(3)])
+        replies = [row(call, response=text) for call, text in enumerate(texts)]
+        write_rows(f"{run}/responses/m.jsonl", replies)
+    found = ihbench("analyze", "agreement", "a", "b", *JSON).json
+    assert (found["left_out"], found["tf_win_rate"]["n"]) == (1, 2)
+    Path("b/responses/m.jsonl").unlink()
+    assert "In 3 rows, nothing shows" in ihbench("analyze", "agreement", "a", "b").out
+
+
+@pytest.mark.parametrize(
+    ("key", "status"), [("model", 0), ("judge_prompts", 0), ("rubrics", 2), ("baseline", 2)]
+)
+def test_two_judges_must_have_had_the_same_rubrics_and_baseline(ihbench, key, status):
+    sides = [write_ours(f"{name}.jsonl", [row()], settings={key: name}) for name in "ab"]
+    assert ihbench("analyze", "agreement", *sides).status == status
+    assert ihbench("analyze", "agreement", *sides, "--force").status == 0
+
+
 def test_two_judges_rank_models(ihbench):
     for seed, tf in enumerate((0.2, 0.5, 0.8)):
         write_rows(f"a/m{seed}.jsonl", random_rows(seed, tf=tf))
@@ -113,7 +153,7 @@ def test_two_judges_rank_models(ihbench):
     "command", [["depth"], ["audit"], ["agreement", "results"], ["correlate"], ["modality"]]
 )
 def test_every_analysis_marks_simulated_runs(ihbench, command):
-    for seed, name in enumerate(("a", "b", "textonly/a")):
+    for seed, name in enumerate(("a", "b", "c", "textonly/a")):
         write_rows(f"results/{name}.jsonl", [r | {"simulated": True} for r in random_rows(seed)])
     assert "SIMULATED" in ihbench("analyze", *command, "results", "--format", "markdown").out
     runs = ihbench("analyze", *command, "results", *JSON).json["runs"]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.analysis.made import random_rows, row, write_ours
+from tests.analysis.made import random_rows, row, write_ours, write_rows
 
 
 @pytest.fixture
@@ -57,3 +57,40 @@ def test_json_has_the_verdict_and_each_sides_counts(ihbench, base):
 def test_a_folder_of_several_runs_is_not_guessed_at(ihbench, base):
     write_ours("new.jsonl", [row()])
     assert "holds 2 results files" in ihbench("compare", ".", base).err
+
+
+def test_a_changed_system_prompt_is_only_noted(ihbench):
+    sides = [
+        write_ours(f"{prompt}.jsonl", random_rows(), responses_settings={"system_prompts": prompt})
+        for prompt in "ab"
+    ]
+    done = ihbench("compare", *sides, "--format", "json")
+    assert (done.status, done.json["notes"]) == (0, ["The system prompts differ."])
+
+
+def test_without_manifests_different_fingerprints_are_refused_unless_forced(ihbench):
+    a, b = (write_rows(f"{f}.jsonl", [r | {"fingerprint": f} for r in random_rows()]) for f in "ab")
+    statuses = [ihbench("compare", a, *rest).status for rest in ([a], [b], [b, "--force"])]
+    assert statuses == [0, 2, 0]
+
+
+def test_too_few_conversations_are_given_as_the_reason(ihbench):
+    path = write_ours("m.jsonl", random_rows(calls=2))
+    done = ihbench("compare", path, path)
+    assert (done.status, "the sides share 2" in done.out, "epochs" in done.out) == (4, True, False)
+
+
+def test_two_empty_files_are_incomplete(ihbench):
+    assert ihbench("compare", write_rows("a.jsonl", []), write_rows("b.jsonl", [])).status == 1
+
+
+@pytest.mark.parametrize("other", [0, 1])
+def test_a_lone_shard_is_incomplete(ihbench, other):
+    rows = random_rows(epochs=1)
+    whole = {each["sample_id"]: [0] for each in rows}
+    shards = [
+        write_ours(f"{i}.jsonl", part, operational={"shard": f"{i}/2"}, plan_of_all_shards=whole)
+        for i, part in enumerate((rows[:80], rows[80:]))
+    ]
+    done = ihbench("compare", shards[0], shards[other])
+    assert (done.status, "shard 0/2" in done.out, "ihbench merge" in done.out) == (1, True, True)

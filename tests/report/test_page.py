@@ -10,7 +10,7 @@ from ihbench_async.analysis import paper
 from ihbench_async.dataset.loading import load_dataset
 from ihbench_async.dataset.model import clip_paths
 from ihbench_async.report import clips, page
-from tests.analysis.made import row, write_ours, write_run
+from tests.analysis.made import digests, row, write_ours, write_run
 
 
 def written(ihbench, *arguments):
@@ -57,6 +57,15 @@ def test_a_run_with_nothing_judged_still_has_a_page(ihbench):
 def test_runs_with_different_judges_are_flagged(ihbench):
     paths = [write_ours(f"{judge}.jsonl", [row()], settings={"model": judge}) for judge in "ab"]
     assert "the judges differ in model" in written(ihbench, *paths)
+
+
+def test_runs_that_heard_different_audio_are_flagged(ihbench, sample):
+    source = {"settings": digests(sample), "operational": {"dataset_source": "sample"}}
+    rows = [row(sample_id=sample.samples[0].id)]
+    paths = [
+        write_ours(f"{a}.jsonl", rows, responses_settings={"audio": a}, **source) for a in "ab"
+    ]
+    assert "heard different audio" in written(ihbench, *paths)
 
 
 def test_audio_stops_at_the_size_limit_and_the_page_says_so(ihbench, sample, monkeypatch):

@@ -10,6 +10,7 @@ from ihbench_async.analysis import paper
 from ihbench_async.analysis.scores import summarize_results
 from ihbench_async.analysis.standing import standing
 from ihbench_async.dataset.loading import load_dataset
+from ihbench_async.dataset.model import system_prompts_digest
 from ihbench_async.report.datasets import find_benchmark
 from ihbench_async.report.document import Grid
 from ihbench_async.report.markup import as_csv, latex, markdown
@@ -141,6 +142,52 @@ def test_with_the_benchmark_at_hand_its_content_decides(sample, other):
     path = write_ours("m.jsonl", benchmark_rows(epochs=1), settings=settings, operational=FROM_HUB)
     run = read_results(path)
     assert bool(standing(run, summarize_results(run), sample).not_ranked) == bool(other)
+
+
+@pytest.mark.parametrize("option", ["audio_dir", "baseline_responses"])
+def test_a_run_with_its_own_audio_or_baseline_is_not_ranked(ihbench, option):
+    path = write_ours("m.jsonl", benchmark_rows(epochs=1), operational=FROM_HUB | {option: "mine"})
+    assert f"--{option.replace('_', '-')}" in placed(ihbench, path)["not_ranked"]
+
+
+def test_audio_given_only_to_infer_is_noticed(ihbench):
+    write_ours("r.jsonl", [], kind="responses", operational={"audio_dir": "mine"})
+    source = {"responses": "r.jsonl", "responses_settings": {}}
+    path = write_ours("m.jsonl", benchmark_rows(epochs=1), operational=FROM_HUB, **source)
+    assert "--audio-dir" in placed(ihbench, path)["not_ranked"]
+
+
+@pytest.mark.parametrize("at_hand", [True, False])
+@pytest.mark.parametrize("changed", [True, False])
+def test_a_changed_system_prompt_is_not_ranked(sample, at_hand, changed):
+    original = system_prompts_digest(sample)
+    path = write_ours(
+        "m.jsonl",
+        benchmark_rows(epochs=1),
+        settings=digests(sample),
+        operational=FROM_HUB | {"source_system_prompts": original},
+        responses_settings={"system_prompts": "other" if changed else original},
+    )
+    run = read_results(path)
+    found = standing(run, summarize_results(run), sample if at_hand else None)
+    assert found.not_ranked == ("its system prompts are not the benchmark's" if changed else None)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_format_marks_a_shard(ihbench, format):
+    path = write_ours("m.jsonl", [row()], operational={"shard": "1/4"})
+    assert "1/4" in ihbench("summarize", path, "--format", format).out
+
+
+@pytest.mark.parametrize(("backend", "shown"), [("vllm", True), ("hf", False), ("cascade", False)])
+def test_times_that_include_our_own_waiting_are_not_latency(ihbench, backend, shown):
+    settings = {"backend": backend}
+    replies = [row(response="Yes.", timing={"reply_s": 7.25})]
+    write_ours("r.jsonl", replies, kind="responses", settings=settings)
+    path = write_ours("m.jsonl", [row()], responses="r.jsonl", responses_settings=settings)
+    ihbench("report", path, "--output", "r.html")
+    for text in (ihbench("summarize", path).out, Path("r.html").read_text("utf-8")):
+        assert ("7.25 / " in text, "No latency for m" in text) == (shown, not shown)
 
 
 def test_a_local_copy_is_known_by_its_file_sizes(excerpt, monkeypatch):

@@ -12,6 +12,7 @@ from ihbench_async.analysis.agreement import (
     labels_of_second_judge,
     metric_agreement,
 )
+from ihbench_async.analysis.comparability import data_mismatches, require_comparable
 from ihbench_async.analysis.correlation import FEWEST_MODELS
 from ihbench_async.analysis.scores import HEADLINE_METRICS
 from ihbench_async.errors import UsageError
@@ -23,15 +24,18 @@ from ihbench_async.report.summaries import pair_by_name, read_runs
 from ihbench_async.store.rows import Results
 
 
-def agreement_findings(runs: Mapping[str, Results], others: Sequence[Path]) -> Findings:
+def agreement_findings(
+    runs: Mapping[str, Results], others: Sequence[Path], *, force: bool
+) -> Findings:
     """`others` are a second judge's results, or files of people's labels."""
     judged = [path.is_dir() or path.suffix.lower() in (".jsonl", ".json") for path in others]
     if any(judged) and not all(judged):
         raise UsageError("give either a second judge's results or people's labels, not both")
     shown, left_out = dict(runs), 0
+    notes: list[str] = []
     if all(judged):
         pairs = pair_by_name(runs, read_runs(others))
-        labels, left_out = _second_judge(pairs)
+        labels, left_out, notes = _second_judge(pairs, force)
         shown = {name: first for name, (first, _) in pairs.items()}
         shown |= {f"{name}: second judge": second for name, (_, second) in pairs.items()}
     else:
@@ -40,14 +44,27 @@ def agreement_findings(runs: Mapping[str, Results], others: Sequence[Path]) -> F
     if not any(each.n for each in found.values()):
         raise UsageError("no reply has a verdict on both sides; were the same responses judged?")
     blocks = list(_blocks(found, "a second judge" if all(judged) else "people"))
-    if left_out:
-        blocks.append(Note(f"{left_out} rows are left out: their replies differ.", "warning"))
-    return with_runs(shown, {**found, "left_out": left_out}, blocks)
+    blocks += [Note(text, "warning") for text in notes]
+    return with_runs(shown, {**found, "left_out": left_out, "notes": notes}, blocks)
 
 
-def _second_judge(pairs: Mapping[str, tuple[Results, Results]]) -> tuple[list[Label], int]:
+def _second_judge(
+    pairs: Mapping[str, tuple[Results, Results]], force: bool
+) -> tuple[list[Label], int, list[str]]:
+    """Its labels, the number of rows left out, and warnings."""
+    notes = [
+        note
+        for pair in pairs.values()
+        for note in require_comparable(*pair, data_mismatches, force=force)
+    ]
+    if not all(run.manifest for pair in pairs.values() for run in pair):
+        notes.append("A side has no manifest, so its rubrics and baseline could not be checked.")
     found = [labels_of_second_judge(name, *pair, HEADLINE_METRICS) for name, pair in pairs.items()]
-    return [label for labels, _ in found for label in labels], sum(count for _, count in found)
+    if left_out := sum(each.left_out for each in found):
+        notes.append(f"{left_out} rows are left out: their replies differ.")
+    if unchecked := sum(each.unchecked for each in found):
+        notes.append(f"In {unchecked} rows, nothing shows that both judges saw the same reply.")
+    return [label for each in found for label in each.labels], left_out, notes
 
 
 def _blocks(found: Mapping[str, MetricAgreement], whom: str) -> Iterator[Block]:

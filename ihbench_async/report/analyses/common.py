@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ihbench_async.report.document import Block, Grid, Heading, labelled, marks, warnings
+from ihbench_async.report.document import Block, Grid, Heading, Note, labelled, marks, warnings
 from ihbench_async.report.printing import Findings
 from ihbench_async.store.rows import Results
 
@@ -14,6 +14,19 @@ def run_label(name: str, results: Results) -> str:
     return labelled(
         name, marks(results) + ["incomplete"] * (_judged(results) < len(results.planned))
     )
+
+
+def one_run_per_model(runs: Mapping[str, Results]) -> tuple[dict[str, Results], list[Block]]:
+    """The runs on one kind of input, the usual if there are any, and a note of the others.
+
+    A model's `notag` and text-only runs would otherwise count as further, independent models.
+    """
+    variants = {results.variant for results in runs.values()}
+    chosen = min(variants, key=lambda variant: variant or "", default=None)
+    kept = {name: results for name, results in runs.items() if results.variant == chosen}
+    others = ", ".join(name for name in runs if name not in kept)
+    text = f"Not counted as models, being text-only or notag variants: {others}."
+    return kept, [Note(text, "aside")] if others else []
 
 
 def _judged(results: Results) -> int:
@@ -28,7 +41,7 @@ def with_runs(
         for name, run in runs.items()
     }
     described = {
-        name: counts[name] | {"simulated": run.simulated, "toy_judge": run.toy_judge}
+        name: counts[name] | {key: getattr(run, key) for key in ("simulated", "toy_judge", "shard")}
         for name, run in runs.items()
     }
     rows = [[run_label(name, run), *map(str, counts[name].values())] for name, run in runs.items()]

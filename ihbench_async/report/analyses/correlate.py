@@ -9,7 +9,7 @@ from ihbench_async.analysis.correlation import FEWEST_MODELS, correlations, mean
 from ihbench_async.analysis.paper import CREDIT, PaperRow, paper_rows
 from ihbench_async.analysis.scores import HEADLINE_METRICS, Summary, summarize_results
 from ihbench_async.errors import UsageError
-from ihbench_async.report.analyses.common import with_runs
+from ihbench_async.report.analyses.common import one_run_per_model, with_runs
 from ihbench_async.report.analyses.outside_scores import OutsideScores, read_scores
 from ihbench_async.report.document import Block, Grid, Heading, Note, interval, number
 from ihbench_async.report.printing import Findings
@@ -18,7 +18,8 @@ from ihbench_async.store.rows import Results
 
 def correlation_findings(runs: Mapping[str, Results], scores: Path | None) -> Findings:
     """With no runs, the models are the paper's."""
-    models: dict[str, Summary | PaperRow] = {n: summarize_results(run) for n, run in runs.items()}
+    counted, of_variants = one_run_per_model(runs)
+    models: dict[str, Summary | PaperRow] = {n: summarize_results(r) for n, r in counted.items()}
     models = models or {row.name: row for row in paper_rows()}
     outside = read_scores(scores, models) if scores else OutsideScores({}, [])
     axes = {metric: _axis(models, metric) for metric in HEADLINE_METRICS}
@@ -39,6 +40,7 @@ def correlation_findings(runs: Mapping[str, Results], scores: Path | None) -> Fi
         rows = [[axis, number(mean)] for axis, mean in means.items()]
         blocks.append(Grid(["", "mean Pearson with the others"], [rows]))
     blocks.append(Note("In brackets: 95% bootstrap intervals over the models.", "aside"))
+    blocks += of_variants
     if not runs:
         blocks.append(Note(CREDIT, "aside"))
     if outside.unmatched:
@@ -46,7 +48,7 @@ def correlation_findings(runs: Mapping[str, Results], scores: Path | None) -> Fi
         blocks.append(Note(f"Left out, as no model here has the name: {listed}.", "warning"))
     found = [{"between": pair, **vars(each)} for pair, each in pairs.items()]
     data = {"pairs": found, "mean_pearson": means, "unmatched": outside.unmatched}
-    return with_runs(runs, data, blocks)
+    return with_runs(runs, data | {"counted": list(models)}, blocks)
 
 
 def _axis(models: Mapping[str, Summary | PaperRow], metric: str) -> dict[str, float]:

@@ -15,7 +15,7 @@ from ihbench_async.analysis.depth import (
     slopes_differ_from_zero,
 )
 from ihbench_async.errors import UsageError, did_you_mean
-from ihbench_async.report.analyses.common import p_value, run_label, with_runs
+from ihbench_async.report.analyses.common import one_run_per_model, p_value, run_label, with_runs
 from ihbench_async.report.document import Block, Grid, Heading, Note, number, signed
 from ihbench_async.report.printing import Findings
 from ihbench_async.store.rows import Results
@@ -26,9 +26,8 @@ def depth_findings(
 ) -> Findings:
     weights = _weights(runs, opened, closed)
     slopes = {name: depth_slope(results.rows) for name, results in runs.items()}
-    # A model that was run both ways must not count as two.
-    heard = [name for name, results in runs.items() if not results.text_only] or list(runs)
-    values = {name: value for name in heard if (value := slopes[name].value) is not None}
+    counted, of_variants = one_run_per_model(runs)
+    values = {name: value for name in counted if (value := slopes[name].value) is not None}
     groups = {"all": list(values.values())} | {
         kind: [value for name, value in values.items() if weights[name] == kind]
         for kind in ("open", "closed")
@@ -42,15 +41,13 @@ def depth_findings(
         Grid(["weights", "models", "mean slope", "against zero"], [_mean_rows(means)]),
         Note(f"Open minus closed (Welch): {_test(contrast)}."),
         Note("In brackets: 95% intervals, clustered by conversation.", "aside"),
+        *of_variants,
     ]
-    if len(heard) < len(runs):
-        blocks.append(Note("Text-only runs are left out of the means and tests.", "aside"))
     if None in weights.values():
         blocks.append(Note("Say which unknown weights are --open or --closed.", "aside"))
     models = {name: {"weights": weights[name], "slope": slopes[name]} for name in runs}
-    return with_runs(
-        runs, {"models": models, "means": means, "open_minus_closed": contrast}, blocks
-    )
+    data = {"models": models, "means": means, "open_minus_closed": contrast}
+    return with_runs(runs, data | {"counted": list(counted)}, blocks)
 
 
 def _weights(

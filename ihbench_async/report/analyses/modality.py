@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from ihbench_async.analysis.comparability import require_comparable
+from ihbench_async.analysis.comparability import input_changes, mismatches, require_comparable
 from ihbench_async.analysis.modality import MARGINS, Gap, audio_minus_text, modality_gap
 from ihbench_async.analysis.scores import HEADLINE_METRICS, METRICS
 from ihbench_async.errors import UsageError
@@ -33,7 +33,11 @@ def modality_pairs(audio: Path, text: Path | None) -> Pairs:
 
 
 def modality_findings(pairs: Pairs, *, force: bool) -> Findings:
-    notes = [note for pair in pairs.values() for note in require_comparable(*pair, force=force)]
+    notes = [
+        note
+        for pair in pairs.values()
+        for note in require_comparable(*pair, mismatches, input_changes, force=force)
+    ]
     models: dict[str, dict[str, Gap]] = {name: {} for name in pairs}
     pooled: dict[str, Gap] = {}
     blocks: list[Block] = []
