@@ -13,6 +13,7 @@ BENCHMARKS = {
         pacing.pacing,
         pacing.streams_200,
         pacing.streams_1000,
+        pacing.sockets_1000,
         throughput.memory,
         throughput.startup,
         quotas.quotas,

@@ -20,9 +20,9 @@ CACHE = WORK / "audio-cache"
 IHBENCH = [sys.executable, "-m", "ihbench_async"]
 
 
-def shape(scale: int = 1) -> Path:
+def shape(scale: int | str = 1) -> Path:
     """The synthetic dataset. It is made in another process, whose memory no child inherits."""
-    folder = WORK / f"shape-{scale}x"
+    folder = WORK / f"shape-{scale}"
     subprocess.run([sys.executable, "-m", "bench.shape", folder, str(scale)], check=True)
     return folder
 

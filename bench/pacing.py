@@ -25,6 +25,7 @@ def paced(name: str, dataset, streams: int, chunk_ms: int, *, epochs: int, sessi
         stats = server.stats()
     arrived, sent_p99 = stats["streams"], sent_lateness_ms(measured.output)
     note(f"{measured}; {stats['peak_sockets']} sockets at once, {arrived['chunks']:,} chunks")
+    note(f"{arrived['audio_s'] / measured.wall_s:.0f} streams playing, on average over the run")
     note(f"{stats['bytes_received'] / 1e9:.1f} GB uploaded, {stats['verdicts']} verdicts")
     note(f"lateness at the server, in ms: {json.dumps(arrived['lateness_ms'])}")
     at_server = arrived["lateness_ms"]["p99"]
@@ -55,6 +56,12 @@ def streams_200() -> list[bool]:
 
 
 def streams_1000() -> list[bool]:
-    """The same with 1,000 streams of 100 ms chunks."""
+    """1,000 streams of 100 ms chunks, likewise. Turns last 60 s, so that all play at once."""
+    warm_cache(shape("long"))
+    return paced("streams", shape("long"), 1000, 100, epochs=44, session="sample")
+
+
+def sockets_1000() -> list[bool]:
+    """1,000 workers on the real shape, whose uploads keep most of them from playing at once."""
     warm_cache(shape())
-    return paced("streams", shape(), 1000, 100, epochs=9, session="sample")
+    return paced("streams", shape(), 1000, 100, epochs=5, session="sample")

@@ -1,7 +1,9 @@
 """A synthetic dataset with the real benchmark's shape: its 428 interruption points, in the hub's
 layout, with 214 MB of audio in one row group. The words and sounds mean nothing.
 
-    python -m bench.shape FOLDER [SCALE]
+    python -m bench.shape FOLDER SCALE
+
+SCALE is a number of copies; or `long`, for calls whose one interruption lasts a minute.
 """
 
 import csv
@@ -105,13 +107,27 @@ def turn_columns(writer: Writer, turn: int, frames: int | None, kind: str | None
     }
 
 
-def write_shape(folder: Path, scale: int = 1) -> Path:
+def long_turns() -> tuple[list[dict], list[dict]]:
+    """Each call has a history of the usual size, 7 turns of 11 s, and then 60 s to stream."""
+    writer, rows, baselines = Writer(0), [], []
+    for number in range(45):
+        row = {"conversation_id": f"long-{number}", "num_turns": 8}
+        row["system_message"] = writer.text(12_700, 16_600)
+        for turn in range(1, 8):
+            row |= turn_columns(writer, turn, 11 * RATE, None)
+        rows.append(row | turn_columns(writer, 8, 60 * RATE, "normal"))
+        baselines.append({"sample_id": f"long-{number}_15", "response": writer.text(100, 600)})
+    return rows, baselines
+
+
+def write_shape(folder: Path, scale: str) -> Path:
     """Does nothing if the folder is already whole."""
     if not (folder / "baseline.parquet").exists():
         folder.mkdir(parents=True, exist_ok=True)
         tables, baselines = [], []
-        for copy in range(scale):
-            rows, of_copy = one_copy(copy)
+        for rows, of_copy in (
+            [long_turns()] if scale == "long" else map(one_copy, range(int(scale)))
+        ):
             tables.append(pyarrow.Table.from_pylist(rows))
             baselines += of_copy
         table = pyarrow.concat_tables(tables)
@@ -123,4 +139,4 @@ def write_shape(folder: Path, scale: int = 1) -> Path:
 
 
 if __name__ == "__main__":
-    write_shape(Path(sys.argv[1]), *map(int, sys.argv[2:]))
+    write_shape(Path(sys.argv[1]), sys.argv[2])

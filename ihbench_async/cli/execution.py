@@ -26,7 +26,8 @@ from ihbench_async.errors import IHBenchError
 from ihbench_async.report.terminal import console
 
 _GRACE_S = 10
-_SMALL_COLLECTIONS = (700, 1, 200)
+# Collecting old objects stops every stream for up to half a second, so it must be rare.
+_RARE_OLD_COLLECTIONS = (700, 2000, 1)
 _OPEN_FILES = 10_240
 _MOST_PLAYERS = 100  # encoding all 428 clips would take longer than a fast run does
 INTERRUPTED = "interrupted"
@@ -77,9 +78,11 @@ def prepare_process() -> Console:
 
 async def run_attended(pipeline: Pipeline, errors: Console) -> bool:
     """Runs with progress shown and Ctrl-C handled. Says whether it was interrupted."""
-    # A collection over the imported SDKs, or over many young objects, would make audio late.
-    gc.freeze()
-    gc.set_threshold(*_SMALL_COLLECTIONS)
+    gc.freeze()  # or every full collection would walk the imported SDKs
+    if any(
+        lane.inference and lane.inference.backend.config.pace != "none" for lane in pipeline.lanes
+    ):
+        gc.set_threshold(*_RARE_OLD_COLLECTIONS)
     interrupted = anyio.Event()
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(_stop_on_signals, pipeline, interrupted, tasks.cancel_scope)

@@ -129,7 +129,9 @@ async def _listen(settings: "Settings", port: int, exit_with_stdin: bool) -> Non
         loop.call_soon_threadsafe(stopped.set)
 
     async with serve(settings, port=port) as simulator:
-        gc.freeze()  # a full collection over the imports would show up as late audio
+        # Collecting old objects would show up as late audio.
+        gc.freeze()
+        gc.set_threshold(700, 2000, 1)
         print(f"Simulator listening on {simulator.base_url}", flush=True)
         if exit_with_stdin:
             threading.Thread(target=wait_for_end_of_stdin, daemon=True).start()

@@ -17,12 +17,14 @@ from ihbench_async.errors import DataError
 from ihbench_async.files.reading import Record
 
 _AUDIO_COLUMN = re.compile(r"user_turn_(\d+)_audio")
+_BUFFER_BYTES = 2**20
+_CLIPS_AT_ONCE = 8
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
             yield file
     except (OSError, pyarrow.ArrowException) as error:
         problem = f"not readable as parquet: {error}" if path.exists() else "no such file"
@@ -97,10 +99,11 @@ def read_clips(path: Path) -> Iterator[tuple[ClipId, bytes]]:
             if not (audio := _AUDIO_COLUMN.fullmatch(column)):
                 continue
             index = _user_message_index(int(audio[1]))
-            table = file.read_row_group(group, ["conversation_id", column], use_threads=False)
-            for conversation_id, cell in zip(*table.columns, strict=True):
-                clip = cell.as_py()
-                content = clip.get("bytes") if isinstance(clip, dict) else clip
-                if isinstance(content, bytes):
-                    yield (str(conversation_id.as_py()), index), content
-    pyarrow.default_memory_pool().release_unused()
+            columns = ["conversation_id", column]
+            for batch in file.iter_batches(_CLIPS_AT_ONCE, [group], columns, use_threads=False):
+                for row in batch.to_pylist():
+                    clip = row[column]
+                    content = clip.get("bytes") if isinstance(clip, dict) else clip
+                    if isinstance(content, bytes):
+                        yield (str(row["conversation_id"]), index), content
+            pyarrow.default_memory_pool().release_unused()

@@ -115,6 +115,8 @@ def _prepare(
     manifest = results_manifest(plan, judge.config, judge.questions.prompts, tasks)
     manifest.responses = _relative(job.responses, job.results.parent)
     manifest.responses_settings = source.settings if source else None
+    if source and "audio_dir" in source.operational:
+        manifest.operational["audio_dir"] = source.operational["audio_dir"]
     results = Stored(job.results, manifest, overwrite=plan.overwrite)
     current = _current(results, replies)
     if plan.both_orders:

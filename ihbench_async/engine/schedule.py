@@ -93,4 +93,5 @@ class Schedule:
         if not self._unfinished[walk.conversation_id]:
             del self._unfinished[walk.conversation_id]
             self._on_conversation_done(walk.conversation_id)
-        self._changed.notify()
+        if rest or not self._unfinished:  # or every finish would wake a thousand idle workers
+            self._changed.notify()

@@ -57,6 +57,8 @@ class Scoring:
         row = self._result_row(task, reply, [entry for entry in found if entry])
         if self.file.add_row(row):
             self.progress.count_row(row)
+        for kind in self.questions.kinds:
+            self.verdicts.forget(reply, kind)
 
     def _result_row(self, task: Task, reply: ResponseRow, entries: list[Entry]) -> dict[str, Any]:
         dataset, text = self.questions.dataset, reply.response or ""

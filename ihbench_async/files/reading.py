@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import codecs
+import io
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +14,8 @@ from typing import Any
 import orjson
 
 from ihbench_async.errors import DataError
+
+_NOT_UNICODE = "not UTF-8 or UTF-16 text; save it as UTF-8"
 
 
 @dataclass(frozen=True)
@@ -31,15 +34,12 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    return _decoded(path, read_bytes(path))
-
-
-def _decoded(path: Path, raw: bytes) -> str:
+    raw = read_bytes(path)
     try:
         return raw.decode(_encoding_of(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-        raise DataError([f"{path}:{line}: not UTF-8 or UTF-16 text; save it as UTF-8"]) from error
+        raise DataError([f"{path}:{line}: {_NOT_UNICODE}"]) from error
 
 
 def _encoding_of(raw: bytes) -> str:
@@ -58,44 +58,51 @@ def read_records(path: Path, faults: list[str], *, may_be_torn: bool = False) ->
 
     `may_be_torn` passes over a last line that its writer did not finish.
     """
-    raw = read_bytes(path)
-    text = _decoded(path, _without_torn_line(raw) if may_be_torn else raw)
-    for where, value in _json_values(path, text, faults):
-        if isinstance(value, dict):
-            yield Record(with_plain_keys(value), where)
-        else:
-            faults.append(f"{where}: expected a JSON object")
-
-
-def _without_torn_line(raw: bytes) -> bytes:
-    written = raw.rstrip(b"\0")  # a power cut can leave zeros in place of the last write
-    if written and _encoding_of(written) != "utf-8-sig":
-        return raw
-    start = written.rfind(b"\n") + 1
     try:
-        orjson.loads(written[start:])
-    except orjson.JSONDecodeError:
-        return written[:start] if written[start : start + 1] == b"{" else written
-    return written
+        with path.open("rb") as file:
+            for where, value in _json_values(path, file, faults, may_be_torn):
+                if isinstance(value, dict):
+                    yield Record(with_plain_keys(value), where)
+                else:
+                    faults.append(f"{where}: expected a JSON object")
+    except OSError as error:
+        raise DataError([f"{path}: {error.strerror}"]) from error
 
 
-def _json_values(path: Path, text: str, faults: list[str]) -> Iterator[tuple[str, Any]]:
-    if text.lstrip().startswith("["):
-        try:
-            items = orjson.loads(text)
-        except orjson.JSONDecodeError as error:
-            faults.append(f"{path}:{error.lineno}: not valid JSON: {error.msg}")
-            return
+def _json_values(
+    path: Path, file: io.BufferedReader, faults: list[str], may_be_torn: bool
+) -> Iterator[tuple[str, Any]]:
+    """A line at a time where it can be, so that a large file is never in memory twice."""
+    lines: Iterable[bytes] = file
+    start = file.peek()
+    if start.strip(b"\0") and _encoding_of(start) != "utf-8-sig":
+        start = read_text(path).encode()
+        lines = io.BytesIO(start)
+    if start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
+        items = _parsed(b"".join(lines), path, 1, faults) or []
         yield from ((f"{path}, item {number}", item) for number, item in enumerate(items, 1))
         return
-    # Not splitlines(): it also splits at U+2028, which JSON strings may hold.
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
-        if not line.strip():
-            continue
-        try:
-            yield f"{path}:{number}", orjson.loads(line.lstrip("\ufeff"))
-        except orjson.JSONDecodeError as error:
-            faults.append(f"{path}:{number}: not valid JSON: {error.msg}")
+    for number, line in enumerate((part for each in lines for part in each.splitlines(True)), 1):
+        unfinished = may_be_torn and not line.endswith(b"\n")
+        if unfinished:
+            line = line.rstrip(b"\0")  # a power cut can leave zeros in place of the last write
+        problems = [] if unfinished and line.startswith(b"{") else faults
+        if line.removeprefix(codecs.BOM_UTF8).strip():
+            known = len(problems)
+            value = _parsed(line.rstrip(), path, number, problems)
+            if len(problems) == known:
+                yield f"{path}:{number}", value
+
+
+def _parsed(content: bytes, path: Path, first_line: int, faults: list[str]) -> Any:
+    try:
+        return orjson.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = first_line + content.count(b"\n", 0, error.start)
+        faults.append(f"{path}:{line}: {_NOT_UNICODE}")
+    except orjson.JSONDecodeError as error:
+        faults.append(f"{path}:{first_line + error.lineno - 1}: not valid JSON: {error.msg}")
+    return None
 
 
 @lru_cache(maxsize=1024)

@@ -55,5 +55,8 @@ class Verdicts:
             names = ("sample_id", "epoch", "call", "response_digest")
             self._entries[tuple(map(entry.get, names))] = entry
 
+    def forget(self, reply: ResponseRow, call: str) -> None:
+        self._entries.pop((*reply.key, call, reply.digest), None)
+
     def find(self, reply: ResponseRow, call: str) -> Entry | None:
         return self._entries.get((*reply.key, call, reply.digest))

@@ -46,6 +46,7 @@ class _Row(Schema):
     sample_id: Identifier
     epoch: NonNegativeInt = 0
     simulated: bool = False
+    fingerprint: Detail[str] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -101,7 +102,6 @@ class ResultRow(_Row):
     domain: Detail[str] = None
     ending: Detail[str] = None
     response_digest: Detail[str] = None
-    fingerprint: Detail[str] = None
 
     @property
     def judged(self) -> bool:
@@ -137,10 +137,10 @@ def read_rows(schema: type[R], path: Path) -> tuple[dict[Key, R], Manifest | Non
     """The rows, and their manifest if they are ours. Safe while a run is writing them."""
     manifest = read_manifest(path)
     faults: list[str] = []
-    records = list(read_records(path, faults, may_be_torn=manifest is not None))
-    if manifest and any(row.fields.get("fingerprint") != manifest.fingerprint for row in records):
+    rows = parse_rows(schema, read_records(path, faults, may_be_torn=manifest is not None), faults)
+    if manifest and any(row.fingerprint != manifest.fingerprint for row in rows.values()):
         manifest = None  # it was left by a run whose rows have been replaced
-    return parse_rows(schema, records, faults), manifest
+    return rows, manifest
 
 
 @dataclass(frozen=True, kw_only=True)

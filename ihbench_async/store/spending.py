@@ -18,7 +18,7 @@ def stored_cost(path: Path, manifest: Manifest | None, of_rows: Iterable[Any] = 
     if not (manifest and manifest.operational.get("prices") and journal.is_file()):
         return None
     faults: list[str] = []
-    entries = [record.fields for record in read_records(journal, faults, may_be_torn=True)]
+    entries = (record.fields for record in read_records(journal, faults, may_be_torn=True))
     usages = [*of_rows]
     usages += [entry.get("usage") for entry in entries if "verdict" in entry or entry.get("usage")]
     if faults or not usages or not all(isinstance(usage, dict) for usage in usages):
