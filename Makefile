@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PIP = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo demo-local test lint format bench
+.PHONY: demo demo-local test test-install lint format bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ihbench demo --output-dir runs/demo --overwrite
@@ -12,6 +12,9 @@ demo-local: .venv/ready
 
 test: lint
 	.venv/bin/pytest
+
+test-install:
+	PYTHON=$(PYTHON) tests/check_install.sh
 
 lint: .venv/ready
 	.venv/bin/ruff check .

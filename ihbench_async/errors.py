@@ -18,7 +18,8 @@ IHBenchError
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from ihbench_async.usage import Usage
 
@@ -45,9 +46,8 @@ class MissingExtra(UsageError):
 
     def __init__(self, extra: str) -> None:
         self.extra = extra
-        super().__init__(
-            f"this backend needs the `{extra}` extra; in a clone, run: pip install '.[{extra}]'"
-        )
+        command = f"pip install 'ihbench-async[{extra}]'"
+        super().__init__(f"this backend needs the `{extra}` extra; run: {command}")
 
 
 class StorageError(IHBenchError):
@@ -94,6 +94,17 @@ class ModelRefused(Fatal):
 
 class KeyRefused(Fatal):
     """A bad key or spent credit: stops everything on this key."""
+
+
+@contextmanager
+def noting(faults: list[str]) -> Iterator[None]:
+    """Adds the block's `UsageError` to `faults` and goes on, so that all can be told at once."""
+    try:
+        yield
+    except UsageError as error:
+        found = error.faults if isinstance(error, DataError) else [str(error)]
+        known = set(faults)
+        faults += [fault for fault in found if fault not in known]
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

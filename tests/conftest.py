@@ -1,11 +1,22 @@
 import os
 from pathlib import Path
 
+import hypothesis
 import pytest
 
 from ihbench_async.limits import quota, retry
 from ihbench_async.simulator import serve
 from tests.support import Runner, write_dataset
+
+# The same examples on every run, and none judged by its speed.
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+import importlib.metadata
+
 import pytest
 
 import ihbench_async
@@ -42,3 +44,40 @@ async def test_an_outside_package_registers_a_backend(sim, dataset, tmp_path, mo
     assert {row["response"] for row in read_rows(outcome.responses)} == {"v1 got 1920 bytes"}
     assert [each.reason for each in outcome.missing] == ["KeyError: 'a bug'"]
     assert ihbench_async.summarize("out")["v1"].judged == SAMPLES - 1
+
+
+async def brief(request):
+    return f"{len(request.turns)} turns"
+
+
+async def edited(request):
+    return "something else"
+
+
+@pytest.mark.anyio
+async def test_an_agent_is_one_async_function_and_an_edited_one_is_not_resumed(sim, dataset):
+    places = {"judge_config": judge_config(sim), "dataset": dataset, "output_dir": "out"}
+    outcome = await ihbench_async.evaluate(brief, **places)
+    assert (outcome.name, outcome.complete) == ("brief", True)
+    assert "8 turns" in {row["response"] for row in read_rows(outcome.responses)}
+    assert (await ihbench_async.evaluate({"backend": brief, "max_workers": 1}, **places)).complete
+    with pytest.raises(ihbench_async.UsageError, match="backend was"):
+        await ihbench_async.evaluate({"backend": edited, "model": "brief"}, **places)
+
+
+@pytest.mark.anyio
+async def test_an_agent_that_gives_no_text_is_not_scored(sim, dataset):
+    async def forgetful(request):
+        pass
+
+    places = {"judge_config": judge_config(sim), "dataset": dataset, "output_dir": "out"}
+    assert (
+        "returned NoneType" in (await ihbench_async.evaluate(forgetful, **places)).missing[0].reason
+    )
+    assert "async" in (await ihbench_async.evaluate(lambda request: "", **places)).stopped[0]
+    assert sim.calls == []
+
+
+def test_the_toolkits_extras_exist():
+    extras = importlib.metadata.metadata("ihbench-async").get_all("Provides-Extra")
+    assert {"api", "hf", "all"} <= set(extras)

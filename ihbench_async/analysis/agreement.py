@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from ihbench_async.analysis.correlation import Correlation, correlation
 from ihbench_async.analysis.scores import METRICS
-from ihbench_async.store.rows import Key, ResultRow, Results
+from ihbench_async.store.results import Results
+from ihbench_async.store.rows import Key, ResultRow
 
 
 class Label(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from ihbench_async.errors import UsageError
-from ihbench_async.store.rows import Results
+from ihbench_async.store.results import Results
 
 Check = Callable[[Results, Results], Iterator[str]]
 

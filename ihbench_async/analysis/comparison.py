@@ -18,7 +18,8 @@ from ihbench_async.analysis.estimates import (
 )
 from ihbench_async.analysis.intervals import cluster_error, t_quantile
 from ihbench_async.analysis.scores import HEADLINE_METRICS, METRICS, rows_by_type
-from ihbench_async.store.rows import ResultRow, Results
+from ihbench_async.store.results import Results
+from ihbench_async.store.rows import ResultRow
 
 Verdict = Literal["passed", "regressed", "inconclusive", "incomplete"]
 

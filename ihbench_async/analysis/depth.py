@@ -13,7 +13,8 @@ from scipy import special, stats
 
 from ihbench_async.analysis.estimates import Estimate
 from ihbench_async.analysis.intervals import t_quantile
-from ihbench_async.store.rows import ResultRow, Results
+from ihbench_async.store.results import Results
+from ihbench_async.store.rows import ResultRow
 
 Weights = Literal["open", "closed"]
 

@@ -13,7 +13,8 @@ import numpy as np
 from ihbench_async.analysis.estimates import Estimate, Measure, by_sample, estimate
 from ihbench_async.analysis.intervals import IntervalKind
 from ihbench_async.dataset.model import INTERRUPTION_TYPES
-from ihbench_async.store.rows import ResultRow, Results
+from ihbench_async.store.results import Results
+from ihbench_async.store.rows import ResultRow
 
 METRICS: dict[str, Measure] = {
     "tf_win_rate": attrgetter("tf_win_score"),

@@ -17,7 +17,7 @@ from ihbench_async.dataset.model import (
     system_prompts_digest,
 )
 from ihbench_async.store.manifest import Manifest
-from ihbench_async.store.rows import Results
+from ihbench_async.store.results import Results
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,8 @@ import anyio
 import anyio.to_thread
 
 from ihbench_async.audio.clip import Audio, AudioFormat
-from ihbench_async.audio.decode import ClipFile, decode
+from ihbench_async.audio.decode import decode
+from ihbench_async.audio.inspection import ClipFile
 
 
 @dataclass

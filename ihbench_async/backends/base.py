@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 from ihbench_async.audio.clip import Audio, AudioFormat
 from ihbench_async.audio.pacer import Pacer
 from ihbench_async.config.loading import with_key
 from ihbench_async.config.settings import ModelConfig, Pace, SessionMode
 from ihbench_async.dataset.model import Role
-from ihbench_async.errors import Transient
+from ihbench_async.errors import Rejected, Transient
+from ihbench_async.files.limits import LONGEST_REPLY_CHARACTERS
 from ihbench_async.limits.deadline import deadline
 from ihbench_async.limits.quota import RateLimits
 from ihbench_async.usage import Usage
 
 Ending = Literal["completed", "silent", "refused", "blocked", "truncated"]
 Modality = Literal["text", "audio"]
+JsonSchema = Mapping[str, Any]
 
 SIMULATOR_HEADER = "x-ihbench-simulated"
 
@@ -63,6 +65,11 @@ class Reply:
     caller_transcript: str | None = None  # the interruption, as the backend's recogniser heard it
     limits: RateLimits | None = None
     simulated: bool = False
+
+    def __post_init__(self) -> None:
+        if len(self.text) > LONGEST_REPLY_CHARACTERS:
+            limit = f"the limit of {LONGEST_REPLY_CHARACTERS:,} characters"
+            raise Rejected(f"the reply is longer than {limit}", usage=self.usage)
 
 
 def heard_text(messages: Sequence[ReplyMessage]) -> str:
@@ -130,6 +137,10 @@ class Backend:
 
     async def reply(self, request: Request) -> Reply:
         raise NotImplementedError(f"{type(self).__name__} must define reply()")
+
+    async def _reply_as_json(self, request: Request, schema: JsonSchema) -> Reply:
+        """Where a provider can't be held to the schema, the prompt alone must do."""
+        return await self.reply(request)
 
     @classmethod
     def _default_reply_modality(cls, config: ModelConfig) -> Modality:

@@ -15,8 +15,9 @@ from ihbench_async.audio.metronome import metronome
 from ihbench_async.backends.base import Reply
 from ihbench_async.backends.chat_format import Body, chat_reply
 from ihbench_async.backends.openai_auth import OPENAI_URL, auth_headers
+from ihbench_async.backends.reply_size import read_within_limit
 from ihbench_async.config.settings import EndpointConfig, is_loopback
-from ihbench_async.errors import Transient, Unreachable, UsageError
+from ihbench_async.errors import Rejected, Transient, Unreachable, UsageError
 
 _UNLIMITED = 0
 _KEEPALIVE_S = 4  # uvicorn, which serves vLLM, hangs up after 5
@@ -49,6 +50,8 @@ class ChatClient:
         except openai.APIStatusError as refusal:
             response = refusal.response
         except (openai.APIConnectionError, aiohttp.ClientError) as error:
+            if isinstance(error.__cause__, Rejected):
+                raise error.__cause__ from None
             cause: BaseException = error
             while cause.__cause__ and not isinstance(cause, aiohttp.ClientError):
                 cause = cause.__cause__
@@ -65,6 +68,7 @@ async def open_chat_client(config: EndpointConfig) -> AsyncIterator[ChatClient]:
     # The SDK's default transport takes twice the CPU, and more with every open connection.
     http = openai.DefaultAioHttpClient(
         timeout=None,
+        event_hooks={"response": [read_within_limit]},
         limits=httpx2.Limits(max_connections=_UNLIMITED, keepalive_expiry=_KEEPALIVE_S),
         trust_env=not is_loopback(url),  # or proxy variables would apply to loopback too
     )

@@ -14,6 +14,7 @@ from ihbench_async.audio.metronome import metronome
 from ihbench_async.backends.base import (
     SIMULATOR_HEADER,
     Ending,
+    JsonSchema,
     Reply,
     ReplyMessage,
     Request,
@@ -56,6 +57,10 @@ def chat_body(settings: Mapping[str, Any], request: Request) -> Body:
     first, *rest = orjson.dumps({**settings, "messages": [system, *turns]}).split(_CLIP_GOES_HERE)
     clips = [turn.audio.base64 for turn in request.turns if turn.audio]
     return Body([first, *(piece for pair in zip(clips, rest, strict=True) for piece in pair)])
+
+
+def response_format(name: str, schema: JsonSchema) -> dict[str, Any]:
+    return {"type": "json_schema", "json_schema": {"name": name, "strict": True, "schema": schema}}
 
 
 def _content(turn: Turn) -> Any:

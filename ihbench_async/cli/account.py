@@ -40,11 +40,11 @@ def _account(outcome: Outcome, files_are_kept: bool) -> Iterator[str]:
     yield f"\n{outcome.name}{' (simulated)' * outcome.simulated}: {done}{place}"
     for payer, spending in (("model", outcome.model_spending), ("judge", outcome.judge_spending)):
         if spending:
-            yield f"  {payer}: {_spent(spending)}"
+            yield f"  {payer}: {spent(spending)}"
     yield from _missing_by_reason(outcome.missing)
 
 
-def _spent(spending: Spending) -> str:
+def spent(spending: Spending) -> str:
     usage = spending.usage
     text = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, "
     text += f"cost {_dollars(spending.cost)}"

@@ -40,8 +40,8 @@ def bench(
     import anyio
 
     from ihbench_async.cli import bench_output
+    from ihbench_async.cli.attending import INTERRUPTED, prepare_process, run_attended
     from ihbench_async.cli.demo import simulated_model
-    from ihbench_async.cli.execution import INTERRUPTED, prepare_process, run_attended
     from ihbench_async.engine.load_test import level_plan, measure_level
 
     if models.max_workers is not None:

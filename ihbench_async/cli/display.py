@@ -77,8 +77,8 @@ def _live_lines(job: JobProgress, elapsed_s: float) -> Iterator[Text]:
 
 
 def _stages(job: JobProgress) -> list[tuple[str, StageProgress]]:
-    both = [("answered", job.replies), ("judged", job.verdicts)]
-    return [(label, stage) for label, stage in both if stage]
+    stages = [("written", job.conversations), ("answered", job.replies), ("judged", job.verdicts)]
+    return [(label, stage) for label, stage in stages if stage]
 
 
 def _heading(job: JobProgress) -> str:

@@ -1,12 +1,8 @@
-"""Runs a plan for a command: the display, Ctrl-C, and the exit status."""
+"""Runs a plan for a command: the scores, the report and the exit status."""
 
 from __future__ import annotations
 
-import gc
 import logging
-import signal
-import sys
-from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -14,23 +10,17 @@ import typer
 from rich.console import Console
 
 from ihbench_async.cli.account import print_forecast, print_outcomes, print_scores_of, print_time
-from ihbench_async.cli.display import NoticeHandler, show_progress
+from ihbench_async.cli.attending import prepare_process, run_attended
 from ihbench_async.cli.options import Exit, RunFlags
 from ihbench_async.engine.forecast import forecast
 from ihbench_async.engine.outcome import Outcome
-from ihbench_async.engine.pipeline import Pipeline, open_pipeline
+from ihbench_async.engine.pipeline import open_pipeline
 from ihbench_async.engine.plan import Plan
 from ihbench_async.engine.preflight import preflight
 from ihbench_async.engine.time_account import TimeAccount
 from ihbench_async.errors import IHBenchError
-from ihbench_async.report.terminal import console
 
-_GRACE_S = 10
-# Collecting old objects stops every stream for up to half a second, so it must be rare.
-_RARE_OLD_COLLECTIONS = (700, 2000, 1)
-_OPEN_FILES = 10_240
 _MOST_PLAYERS = 100  # encoding all 428 clips would take longer than a fast run does
-INTERRUPTED = "interrupted"
 
 log = logging.getLogger(__name__)
 
@@ -63,35 +53,6 @@ def execute(
         raise typer.Exit(Exit.INCOMPLETE)
 
 
-def prepare_process() -> Console:
-    """What a command may change and a library may not. Returns the console for stderr."""
-    errors = console(stderr=True)
-    logging.getLogger("ihbench_async").addHandler(NoticeHandler(errors))
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError, OSError):  # the usual 1,024 or 256 is too few for many sockets
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
-    return errors
-
-
-async def run_attended(pipeline: Pipeline, errors: Console) -> bool:
-    """Runs with progress shown and Ctrl-C handled. Says whether it was interrupted."""
-    gc.freeze()  # or every full collection would walk the imported SDKs
-    if any(
-        lane.inference and lane.inference.backend.config.pace != "none" for lane in pipeline.lanes
-    ):
-        gc.set_threshold(*_RARE_OLD_COLLECTIONS)
-    interrupted = anyio.Event()
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(_stop_on_signals, pipeline, interrupted, tasks.cancel_scope)
-        tasks.start_soon(show_progress, pipeline.progress, errors)
-        await pipeline.run()
-        tasks.cancel_scope.cancel()
-    return interrupted.is_set()
-
-
 def _write_report(plan: Plan, outcomes: list[Outcome], path: Path, errors: Console) -> None:
     from ihbench_async.report.page import write_report
 
@@ -107,18 +68,3 @@ def _write_report(plan: Plan, outcomes: list[Outcome], path: Path, errors: Conso
         return
     hint = " (`ihbench report` adds the audio)" if listened and not with_audio else ""
     errors.print(f"\nReport: {path}{hint}", soft_wrap=True)
-
-
-async def _stop_on_signals(
-    pipeline: Pipeline, interrupted: anyio.Event, everything: anyio.CancelScope
-) -> None:
-    if sys.platform == "win32":
-        return  # it has no signal receiver; Ctrl-C cancels, and what is stored is safe
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-        await anext(signals)
-        interrupted.set()
-        pipeline.halt.set(INTERRUPTED)
-        log.warning("Stopping. Calls in flight get %d s to finish; Ctrl-C quits now.", _GRACE_S)
-        with anyio.move_on_after(_GRACE_S):
-            await anext(signals)
-        everything.cancel()

@@ -1,6 +1,7 @@
 """`ihbench infer`"""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -21,14 +22,19 @@ def infer(
 ) -> None:
     """Get replies without judging them."""
     from ihbench_async.cli.execution import execute
+    from ihbench_async.engine.inputs import load_inputs
     from ihbench_async.engine.plan import Job, Plan
     from ihbench_async.engine.shards import chosen_shard
 
     if share := chosen_shard(shard, os.environ):
         output = share.folder(output.parent) / output.name
-    model = models.load(config, options.protocol)
+    load_model = partial(models.load, config, options.protocol)
+    inputs = load_inputs(
+        data.load, [load_model], needs_keys=not options.dry_run, text_only=models.text_only
+    )
+    [model], dataset = inputs.models, inputs.dataset
     job = Job(name=model.name, model=model, responses=output)
     execute(
-        Plan(jobs=(job,), dataset=data.load(), epochs=epochs, shard=share, **options.for_plan()),
+        Plan(jobs=(job,), dataset=dataset, epochs=epochs, shard=share, **options.for_plan()),
         options,
     )

@@ -18,14 +18,16 @@ def judge(
 ) -> None:
     """Judge stored replies and print the scores."""
     from ihbench_async.cli.execution import execute
+    from ihbench_async.engine.inputs import load_inputs
     from ihbench_async.engine.plan import Job, Plan
 
+    inputs = load_inputs(data.load, (), judging.load, needs_keys=not options.dry_run)
     plan = Plan(
         jobs=(Job(name=output.stem, responses=responses, results=output),),
-        judge=judging.load(),
+        judge=inputs.judge,
         judge_prompts=judging.judge_prompts,
         both_orders=judging.both_orders,
-        dataset=data.load(),
+        dataset=inputs.dataset,
         **options.for_plan(),
     )
     execute(plan, options)

@@ -11,7 +11,7 @@ from ihbench_async.cli.options import DatasetFlags
 
 if TYPE_CHECKING:
     from ihbench_async.dataset.model import Dataset
-    from ihbench_async.store.rows import Results
+    from ihbench_async.store.results import Results
 
 
 @dataclass(frozen=True)

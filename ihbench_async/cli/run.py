@@ -1,6 +1,7 @@
 """`ihbench run`"""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -35,19 +36,23 @@ def run(
     The same command resumes a run that was stopped.
     """
     from ihbench_async.cli.execution import execute
+    from ihbench_async.engine.inputs import load_inputs
     from ihbench_async.engine.plan import Plan, job_in_folder
     from ihbench_async.engine.shards import chosen_shard
 
     if share := chosen_shard(shard, os.environ):
         output_dir = share.folder(output_dir)
     sources: list[str | None] = [*config] if config else [None]
-    jobs = tuple(job_in_folder(models.load(each, options.protocol), output_dir) for each in sources)
+    loaders = [partial(models.load, each, options.protocol) for each in sources]
+    inputs = load_inputs(
+        data.load, loaders, judging.load, needs_keys=not options.dry_run, text_only=models.text_only
+    )
     plan = Plan(
-        jobs=jobs,
-        judge=judging.load(),
+        jobs=tuple(job_in_folder(model, output_dir) for model in inputs.models),
+        judge=inputs.judge,
         judge_prompts=judging.judge_prompts,
         both_orders=judging.both_orders,
-        dataset=data.load(),
+        dataset=inputs.dataset,
         epochs=epochs,
         shard=share,
         **options.for_plan(),

@@ -1,27 +1,37 @@
 """`ihbench validate`"""
 
-from typer import echo
+from typing import Annotated
+
+from typer import Option, echo
 
 from ihbench_async.cli.options import DatasetFlags, TextOnly
 
 
-def validate(*, data: DatasetFlags, text_only: TextOnly = False) -> None:
-    """Check a dataset, its baseline replies and its audio, as a run would."""
-    from ihbench_async.audio.decode import inspect_clips
-    from ihbench_async.dataset.model import check_baselines, clip_paths
-    from ihbench_async.errors import DataError, UsageError
+def validate(
+    *,
+    config: Annotated[
+        list[str] | None, Option(help="Also check this model's config and key.")
+    ] = None,
+    judge_config: Annotated[str | None, Option(help="And this judge's.")] = None,
+    text_only: TextOnly = False,
+    data: DatasetFlags,
+) -> None:
+    """Check a dataset, its baseline replies and its audio, as a run would. Makes no call."""
+    from ihbench_async.config.loading import load_judge_config, load_model_config
+    from ihbench_async.engine.inputs import check_data, check_endpoints, readable_dataset
+    from ihbench_async.errors import DataError, noting
 
-    dataset = data.load()
     faults: list[str] = []
-    clips = {}
-    try:
-        check_baselines(dataset, [(sample, 0) for sample in dataset.samples])
-    except DataError as error:
-        faults += error.faults
-    try:
-        clips = {} if text_only else inspect_clips(clip_paths(dataset))
-    except UsageError as error:
-        faults += error.faults if isinstance(error, DataError) else [str(error)]
+    for source in config or ():
+        with noting(faults):
+            model = load_model_config(source, text_only=text_only or None)
+            check_endpoints([model], None, faults, needs_keys=True)
+    if judge_config:
+        with noting(faults):
+            check_endpoints([], load_judge_config(judge_config), faults, needs_keys=True)
+    if (dataset := readable_dataset(data.load, faults)) is None:
+        raise DataError(faults)
+    clips = check_data(dataset, faults, audio=not text_only, baselines=True)
     if faults:
         raise DataError(faults)
     minutes = sum(clip.seconds for clip in clips.values()) / 60

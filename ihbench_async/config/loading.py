@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import dotenv
-import yaml
 from pydantic import SecretStr
 
 from ihbench_async.config.settings import EndpointConfig, JudgeConfig, ModelConfig, is_loopback
 from ihbench_async.errors import DataError, UsageError, did_you_mean
+from ihbench_async.files.limits import LARGEST_SETTINGS_BYTES
 from ihbench_async.files.reading import Record, read_text, with_plain_keys
 from ihbench_async.files.schema import parse
+from ihbench_async.files.yaml_files import read_yaml
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 C = TypeVar("C", bound=EndpointConfig)
@@ -29,11 +30,11 @@ log = logging.getLogger(__name__)
 
 
 def load_model_config(source: ConfigSource | None, **flags: Any) -> ModelConfig:
-    return _load(ModelConfig, source, flags)
+    return load_config(ModelConfig, source, flags)
 
 
 def load_judge_config(source: ConfigSource | None, **flags: Any) -> JudgeConfig:
-    return _load(JudgeConfig, source, flags)
+    return load_config(JudgeConfig, source, flags)
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -45,8 +46,11 @@ def shipped_configs() -> dict[str, Path]:
 def environment() -> dict[str, str]:
     """The process's variables, over those of the nearest `.env` in or above this folder."""
     found = dotenv.find_dotenv(usecwd=True)
-    stored = dotenv.dotenv_values(stream=io.StringIO(read_text(Path(found)))) if found else {}
-    return {name: value for name, value in [*stored.items(), *os.environ.items()] if value}
+    text = read_text(Path(found), LARGEST_SETTINGS_BYTES) if found else ""
+    stored = dotenv.dotenv_values(stream=io.StringIO(text))
+    respelt = [(name.upper(), value) for name, value in stored.items()]
+    layers = [*respelt, *stored.items(), *os.environ.items()]
+    return {name: value for name, value in layers if value}
 
 
 def key_variable(api_key: str) -> str | None:
@@ -78,14 +82,7 @@ def with_key(config: C, default_variable: str | None) -> C:
 
 def read_config(source: str | os.PathLike[str]) -> Record:
     path = _locate(source)
-    try:
-        fields = yaml.safe_load(read_text(path))
-    except yaml.YAMLError as error:
-        # Not str(error): it quotes the line, which may hold a key.
-        mark = getattr(error, "problem_mark", None)
-        where = f"{path}:{mark.line + 1}" if mark else path
-        problem = getattr(error, "problem", None) or "it holds a control character"
-        raise DataError([f"{where}: not valid YAML: {problem}"]) from None
+    fields = read_yaml(path)
     if not isinstance(fields, dict):
         raise DataError([f"{path}: expected lines of `key: value`"])
     return Record(with_plain_keys(fields) | {"name": path.stem}, str(path))
@@ -103,7 +100,7 @@ def _locate(source: str | os.PathLike[str]) -> Path:
     return shipped[name]
 
 
-def _load(schema: type[C], source: ConfigSource | None, flags: Mapping[str, Any]) -> C:
+def load_config(schema: type[C], source: ConfigSource | None, flags: Mapping[str, Any]) -> C:
     if source is None or isinstance(source, Mapping):
         record = Record(with_plain_keys(source or {}), "settings")
     else:

@@ -19,11 +19,13 @@ from pydantic import (
 )
 
 from ihbench_async.config.prices import Prices
+from ihbench_async.files.reading import plain_word
 from ihbench_async.files.schema import AnySpelling, Schema
 
 Pace = Literal["none", "turn", "conversation"]
 SessionMode = Literal["sample", "conversation"]
 Protocol = Literal["default", "paper"]
+_BackendName = Annotated[str, AfterValidator(lambda name: plain_word(name).replace("_", "-"))]
 
 
 def _checked_url(url: str) -> str:
@@ -51,7 +53,7 @@ def is_loopback(url: str) -> bool:
 class EndpointConfig(Schema):
     """What a model and a judge have in common: where calls go, and their limits."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     # Settings that can't move a score, so may change between resumes. All others may not.
     operational: ClassVar[frozenset[str]] = frozenset(
@@ -109,7 +111,7 @@ class ModelConfig(EndpointConfig):
         "max_batch_tokens",
     }
 
-    backend: str
+    backend: _BackendName
     served_model_name: str | None = None
     temperature: NonNegativeFloat = 1.0
     top_p: float | None = Field(default=None, gt=0, le=1)
@@ -133,7 +135,8 @@ class ModelConfig(EndpointConfig):
     prefix_cache: bool | None = None
     max_batch_tokens: PositiveInt | None = None
     transcriber: TranscriberConfig | None = None
-    text_backend: str | None = None
+    text_backend: _BackendName | None = None
+    _own_backend: type | None = None  # a class that a Python program gave as `backend`
 
     @property
     def served_model(self) -> str:
@@ -150,3 +153,16 @@ class JudgeConfig(EndpointConfig):
     max_concurrent: PositiveInt = 40
     timeout_s: PositiveFloat = 300
     local: bool | None = None
+
+
+class SpeechConfig(EndpointConfig):
+    """An OpenAI-compatible speech endpoint, which voices generated callers."""
+
+    operational: ClassVar[frozenset[str]] = EndpointConfig.operational | {"max_concurrent"}
+
+    model: str = Field(default="gpt-4o-mini-tts", min_length=1)
+    voices: tuple[str, ...] = Field(
+        default=("alloy", "ash", "coral", "echo", "fable", "nova", "onyx", "sage", "shimmer"),
+        min_length=1,
+    )
+    max_concurrent: PositiveInt = 8

@@ -8,15 +8,19 @@ from functools import partial
 from pathlib import Path
 
 from ihbench_async.dataset import hub
-from ihbench_async.dataset.model import ClipId, Dataset
+from ihbench_async.dataset.model import ClipId, Dataset, FaultyDataset
 from ihbench_async.dataset.records import parse_baselines, parse_conversations
-from ihbench_async.errors import DataError, UsageError
+from ihbench_async.errors import UsageError, noting
 from ihbench_async.files.reading import Record, read_records
 
 StrPath = str | os.PathLike[str]
 
 _SAMPLE = Path(__file__).with_name("sample")
-_AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3")
+_AUDIO_SUFFIXES = [
+    case(suffix)
+    for suffix in (".wav", ".flac", ".ogg", ".opus", ".mp3")
+    for case in (str.lower, str.upper)
+]
 
 
 def load_dataset(
@@ -51,9 +55,9 @@ def load_dataset(
     # Inference needs no baseline, so its absence is a fault only once judging is planned.
     has_baseline = baseline is not None or beside.exists()
     baseline = baseline or beside
-    baselines = parse_baselines(_records(baseline, faults), faults) if has_baseline else {}
-    if faults:
-        raise DataError(faults)
+    baselines = {}
+    with noting(faults):
+        baselines = parse_baselines(_records(baseline, faults), faults) if has_baseline else {}
 
     if audio_dir is None and _is_parquet(path):
         from ihbench_async.dataset.audio_cache import cached_clips
@@ -62,7 +66,7 @@ def load_dataset(
     else:
         locate_clips = partial(_clips_in_folder, Path(audio_dir or path.with_name("audio")))
     given = {"audio_dir": audio_dir, "baseline_responses": baseline_responses}
-    return Dataset(
+    dataset = Dataset(
         source=name,
         conversations=conversations,
         _baselines=baselines,
@@ -70,12 +74,15 @@ def load_dataset(
         _locate_clips=locate_clips,
         _replacements={key: os.path.abspath(place) for key, place in given.items() if place},
     )
+    if faults:
+        raise FaultyDataset(faults, dataset)
+    return dataset
 
 
 def _conversations_file(path: Path) -> Path:
     if path.is_file():
         return path
-    for name in ("conversations.parquet", "conversations.jsonl"):
+    for name in ("conversations.parquet", "conversations.jsonl", "conversations.json"):
         if (path / name).is_file():
             return path / name
     if path.is_dir():
@@ -108,6 +115,7 @@ def _clips_in_folder(folder: Path, wanted: list[ClipId]) -> dict[ClipId, Path]:
         raise UsageError(f"{folder}: no such audio folder; give --audio-dir, or use --text-only")
     paths = {}
     for conversation_id, index in wanted:
-        options = [folder / conversation_id / f"{index}{suffix}" for suffix in _AUDIO_SUFFIXES]
-        paths[conversation_id, index] = next(filter(Path.is_file, options), options[0])
+        options = (folder / conversation_id / f"{index}{suffix}" for suffix in _AUDIO_SUFFIXES)
+        usual = folder / conversation_id / f"{index}.wav"
+        paths[conversation_id, index] = next(filter(os.path.isfile, options), usual)
     return paths

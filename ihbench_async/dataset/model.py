@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -54,6 +54,8 @@ class Conversation:
     system_message: str = field(repr=False)
     messages: tuple[Message, ...] = field(repr=False)
     samples: tuple[Sample, ...] = field(repr=False)
+    simulated: bool = False  # written or voiced by the simulator
+    where: str = field(default="", compare=False, repr=False)  # its file and line
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +86,18 @@ class Dataset:
         return self._baselines.get(f"{sample.id}_epoch{epoch}", self._baselines.get(sample.id))
 
 
+class FaultyDataset(DataError):
+    """`readable` is what could be read in spite of the faults, so that it can be checked too."""
+
+    def __init__(self, faults: Sequence[str], readable: Dataset) -> None:
+        super().__init__(faults)
+        self.readable = readable
+
+
+def place_of(dataset: Dataset, turn: ClipId) -> str:
+    return f"{dataset._by_id[turn[0]].where}: conversation_history.{turn[1]}"
+
+
 def clip_paths(dataset: Dataset) -> dict[ClipId, Path]:
     """Where each user turn's audio lies. The first call on parquet fills the audio cache."""
     return dataset._locate_clips(
@@ -106,10 +120,14 @@ def check_baselines(dataset: Dataset, tasks: Iterable[tuple[Sample, int]]) -> No
     if not dataset._baselines:
         raise DataError([f"{source}: no baseline replies; give them with --baseline-responses"])
     lacking = {
-        sample.id: None for sample, epoch in tasks if dataset.baseline(sample, epoch) is None
+        sample.id: place_of(dataset, (sample.conversation_id, sample.message_index))
+        for sample, epoch in tasks
+        if dataset.baseline(sample, epoch) is None
     }
     if lacking:
-        raise DataError([f"{source}: no baseline reply for {sample_id}" for sample_id in lacking])
+        raise DataError(
+            [f"{place}: no baseline reply for {id} in {source}" for id, place in lacking.items()]
+        )
 
 
 # Resuming compares these four with stored manifests: what they hash must never change.

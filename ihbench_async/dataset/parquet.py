@@ -75,7 +75,7 @@ def _as_line(row: dict[str, Any]) -> dict[str, Any]:
             )
     return {
         "id": row.get("conversation_id"),
-        **{name: row.get(name) for name in ("domain", "goal", "system_message")},
+        **{name: row.get(name) for name in ("domain", "goal", "system_message", "simulated")},
         "conversation_history": history,
         "rubrics": rubrics,
     }

@@ -23,6 +23,7 @@ from ihbench_async.files.schema import AnySpelling, Identifier, Schema, parse
 
 _Criterion = Annotated[str, StringConstraints(pattern=r"\S")]
 _MESSAGE_INDEX = AliasChoices("interrupting_user_message_index", "message_index")
+_LONGEST_NAME_BYTES = 200
 
 
 class _InterruptionSpec(Schema):
@@ -55,8 +56,9 @@ class _Rubric(Schema):
     def _lift_nested_rubric(cls, fields: Any) -> Any:
         if not isinstance(fields, Mapping):
             return fields
-        nested = with_plain_keys(fields).get("rubric")
-        return {**fields, **nested} if isinstance(nested, Mapping) else fields
+        fields = with_plain_keys(fields)
+        nested = fields.get("rubric")
+        return fields | with_plain_keys(nested) if isinstance(nested, Mapping) else fields
 
 
 def _domain_name(domain: Any) -> Any:
@@ -73,12 +75,15 @@ class _Conversation(Schema):
     system_message: str
     conversation_history: list[_Message]
     rubrics: list[_Rubric] | None = None
+    simulated: bool | None = None
 
     @field_validator("id")
     @classmethod
     def _stays_inside_the_audio_folder(cls, id: str) -> str:
         if id.strip(". ") == "" or re.search(r"[/\\\x00-\x1f]|^[A-Za-z]:", id):
             raise ValueError(f"{id!r} can't be a folder's name, which its audio needs")
+        if len(id.encode()) > _LONGEST_NAME_BYTES:
+            raise ValueError(f"longer than the limit of {_LONGEST_NAME_BYTES} bytes")
         return id
 
 
@@ -102,11 +107,12 @@ def parse_conversations(records: Iterable[Record], faults: list[str]) -> tuple[C
         parsed = parse(_Conversation, record, faults)
         if parsed is None:
             continue
-        if parsed.id in first_seen:
-            faults.append(f"{record.where}: id: {parsed.id!r} is also at {first_seen[parsed.id]}")
-        first_seen.setdefault(parsed.id, record.where)
         messages = _messages(parsed.conversation_history)
         samples = _samples(parsed, messages, record.where, faults)
+        if parsed.id in first_seen:
+            faults.append(f"{record.where}: id: {parsed.id!r} is also at {first_seen[parsed.id]}")
+            continue
+        first_seen[parsed.id] = record.where
         conversations.append(
             Conversation(
                 id=parsed.id,
@@ -115,6 +121,8 @@ def parse_conversations(records: Iterable[Record], faults: list[str]) -> tuple[C
                 system_message=parsed.system_message,
                 messages=messages[: samples[-1].message_index + 1] if samples else (),
                 samples=samples,
+                simulated=bool(parsed.simulated),
+                where=record.where,
             )
         )
     return tuple(conversations)

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import anyio.to_thread
 
+from ihbench_async.backends.own_agent import Agent, own_agent_config
 from ihbench_async.config.loading import ConfigSource, load_judge_config, load_model_config
-from ihbench_async.config.settings import Protocol
+from ihbench_async.config.settings import ModelConfig, Protocol
 from ihbench_async.dataset.loading import StrPath, load_dataset
 from ihbench_async.dataset.model import Dataset
+from ihbench_async.engine.inputs import load_inputs
 from ihbench_async.engine.outcome import Outcome
 from ihbench_async.engine.pipeline import open_pipeline
 from ihbench_async.engine.plan import Plan, job_in_folder
 
 
 async def evaluate(
-    config: ConfigSource,
+    config: ConfigSource | Agent,
     *,
     output_dir: StrPath,
     judge_config: ConfigSource = "judge",
@@ -30,17 +34,20 @@ async def evaluate(
 ) -> Outcome:
     """Get and judge one model's replies, as `ihbench run` does. The same call resumes.
 
-    A config is a path, the name of a shipped config, or a mapping of its keys. Raises
-    `UsageError` before any paid call; what goes wrong later is in the outcome.
+    A config is a path, the name of a shipped config, or a mapping of its keys. Your own agent,
+    an async function from a `Request` to text, may stand for the config or for its `backend`.
+    Raises `UsageError` before any paid call; what goes wrong later is in the outcome.
     """
-    job = job_in_folder(load_model_config(config), Path(output_dir))
-    judge = load_judge_config(judge_config)
-    if not isinstance(dataset, Dataset):
-        dataset = await anyio.to_thread.run_sync(load_dataset, dataset)
+    inputs = await anyio.to_thread.run_sync(
+        load_inputs,
+        lambda: dataset if isinstance(dataset, Dataset) else load_dataset(dataset),
+        [partial(_model_config, config)],
+        partial(load_judge_config, judge_config),
+    )
     plan = Plan(
-        dataset=dataset,
-        jobs=(job,),
-        judge=judge,
+        dataset=inputs.dataset,
+        jobs=(job_in_folder(inputs.models[0], Path(output_dir)),),
+        judge=inputs.judge,
         judge_prompts=Path(judge_prompts) if judge_prompts else None,
         epochs=epochs,
         limit=limit,
@@ -51,3 +58,11 @@ async def evaluate(
     async with open_pipeline(plan) as pipeline:
         await pipeline.run()
         return pipeline.outcomes()[0]
+
+
+def _model_config(config: ConfigSource | Agent) -> ModelConfig:
+    if callable(config):
+        return own_agent_config(config, {})
+    if isinstance(config, Mapping) and callable(config.get("backend")):
+        return own_agent_config(config["backend"], config)
+    return load_model_config(config)

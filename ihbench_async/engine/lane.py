@@ -17,7 +17,8 @@ from ihbench_async.engine.scoring import Answered, Scoring
 from ihbench_async.judging.judge import Judge
 from ihbench_async.limits.gate import Gate, Gates
 from ihbench_async.store.journal import Verdicts, note_taken, notes
-from ihbench_async.store.rows import ResponseRow, key_of, read_results, response_id
+from ihbench_async.store.results import read_results
+from ihbench_async.store.rows import ResponseRow, key_of, response_id
 from ihbench_async.store.run_file import RunFile, Stored
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from ihbench_async.audio.decode import ClipFile
+from ihbench_async.audio.inspection import ClipFile
 from ihbench_async.config.settings import EndpointConfig, JudgeConfig, ModelConfig
 from ihbench_async.dataset.model import (
     ClipId,
@@ -29,6 +29,7 @@ _OPERATIONAL = {
     "baseline_responses",
     "judge_prompts_source",
 }
+DATASET_SETTINGS = ("dataset", "system_prompts", "audio")
 
 
 def responses_manifest(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 import anyio
@@ -21,9 +21,7 @@ from ihbench_async.errors import StorageError, UsageError
 from ihbench_async.judging.judge import open_judge
 from ihbench_async.limits.gate import Gates
 from ihbench_async.limits.halt import Halt
-from ihbench_async.store.run_file import locked
-
-_SYNC_EVERY_S = 1.0
+from ihbench_async.store.run_file import keep_synced, locked
 
 
 @dataclass
@@ -40,13 +38,11 @@ class Pipeline:
     async def run(self) -> None:
         """To stop and keep the calls in flight, set `halt`. Cancelling drops them."""
         started, cpu_at_start = anyio.current_time(), time.thread_time()
+        files = [stage.file for lane in self.lanes for stage in lane.stages]
         try:
-            async with anyio.create_task_group() as background:
-                background.start_soon(self._keep_synced)
-                async with anyio.create_task_group() as lanes:
-                    for lane in self.lanes:
-                        lanes.start_soon(lane.run)
-                background.cancel_scope.cancel()
+            async with keep_synced(files), anyio.create_task_group() as lanes:
+                for lane in self.lanes:
+                    lanes.start_soon(lane.run)
         finally:
             self.wall_s = anyio.current_time() - started
             self._cpu_s = time.thread_time() - cpu_at_start
@@ -59,18 +55,14 @@ class Pipeline:
     def outcomes(self) -> list[Outcome]:
         return [lane.outcome() for lane in self.lanes]
 
-    async def _keep_synced(self) -> None:
-        files = [stage.file for lane in self.lanes for stage in lane.stages]
-        while True:
-            await anyio.sleep(_SYNC_EVERY_S)
-            for file in files:
-                with suppress(OSError):  # closing tries again, and reports it
-                    await anyio.to_thread.run_sync(file.sync)
-
 
 @asynccontextmanager
-async def open_pipeline(plan: Plan) -> AsyncIterator[Pipeline]:
-    """Checks the plan and opens its files. Raises `UsageError`; no call has been made by then."""
+async def open_pipeline(plan: Plan, gates: Gates | None = None) -> AsyncIterator[Pipeline]:
+    """Checks the plan and opens its files. Raises `UsageError`; no call has been made by then.
+
+    With `gates`, it shares the cost cap and the stopping of the work that came before it.
+    """
+    gates = gates or Gates(Halt(), plan.max_cost)
     async with AsyncExitStack() as clients:
         with ExitStack() as files:
             try:
@@ -79,17 +71,16 @@ async def open_pipeline(plan: Plan) -> AsyncIterator[Pipeline]:
                         if path is not None:
                             files.enter_context(locked(path))
                 ready = await anyio.to_thread.run_sync(preflight, plan)
-                pipeline = await _assemble(plan, ready, clients, files)
+                pipeline = await _assemble(plan, ready, gates, clients, files)
             except StorageError as error:
                 raise UsageError(str(error)) from error
             yield pipeline
 
 
 async def _assemble(
-    plan: Plan, ready: Ready, clients: AsyncExitStack, files: ExitStack
+    plan: Plan, ready: Ready, gates: Gates, clients: AsyncExitStack, files: ExitStack
 ) -> Pipeline:
     forecasts = [] if plan.max_cost is None else priced_forecast(ready)
-    gates = Gates(Halt(), plan.max_cost)
     lanes = [Lane(job, gates, files) for job in ready.jobs]
     if ready.judge is not None:
         config = ready.judge.config

@@ -9,20 +9,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ihbench_async.audio.decode import ClipFile, inspect_clips
+from ihbench_async.audio.inspection import ClipFile
 from ihbench_async.backends.base import Backend
 from ihbench_async.backends.registry import create_backend
 from ihbench_async.config.settings import JudgeConfig, ModelConfig
 from ihbench_async.dataset.model import (
     ClipId,
     check_baselines,
-    clip_paths,
     conversations_digest,
 )
-from ihbench_async.engine.manifests import responses_manifest, results_manifest
+from ihbench_async.engine.inputs import check_data
+from ihbench_async.engine.manifests import DATASET_SETTINGS, responses_manifest, results_manifest
 from ihbench_async.engine.plan import Job, Plan, Task
 from ihbench_async.engine.script import Script
-from ihbench_async.errors import DataError, UsageError
+from ihbench_async.errors import DataError, UsageError, noting
 from ihbench_async.judging.judge import ready_config
 from ihbench_async.judging.questions import Questions
 from ihbench_async.judging.templates import Prompts
@@ -69,18 +69,29 @@ class Ready:
 
 
 def preflight(plan: Plan, *, needs_keys: bool = True) -> Ready:
-    backends = {
-        job.name: create_backend(_under_protocol(job.model, plan), needs_key=needs_keys)
-        for job in plan.jobs
-        if job.model
-    }
+    faults: list[str] = []
+    backends, prompts, judge_config = {}, None, None
+    for job in plan.jobs:
+        if job.model:
+            with noting(faults):
+                config = _under_protocol(job.model, plan)
+                backends[job.name] = create_backend(config, needs_key=needs_keys)
+            if plan.judge:
+                with noting(faults):
+                    check_baselines(plan.dataset, plan.tasks())
+    if plan.judge:
+        with noting(faults):
+            judge_config = ready_config(plan.judge, needs_key=needs_keys)
+        with noting(faults):
+            prompts = Prompts(plan.judge_prompts)
+    listens = any(job.model and not job.model.text_only for job in plan.jobs)
+    clips = check_data(plan.dataset, faults, audio=listens, baselines=False)
+    if faults:
+        raise DataError(faults)
     judge = None
-    if plan.judge is not None:
-        prompts = Prompts(plan.judge_prompts)
+    if judge_config and prompts:
         questions = Questions(plan.dataset, prompts, plan.protocol, plan.both_orders)
-        judge = ReadyJudge(ready_config(plan.judge, needs_key=needs_keys), questions)
-    listens = any(not backend.config.text_only for backend in backends.values())
-    clips = inspect_clips(clip_paths(plan.dataset)) if listens else {}
+        judge = ReadyJudge(judge_config, questions)
     jobs = [_prepare(plan, job, backends.get(job.name), clips, judge) for job in plan.jobs]
     return Ready(jobs, judge)
 
@@ -101,7 +112,8 @@ def _prepare(
     if backend is not None:
         tasks = plan.tasks()
         source = responses_manifest(plan, backend.config, clips, tasks)
-        stored = Stored(job.responses, source, overwrite=plan.overwrite)
+        may_change = DATASET_SETTINGS if plan.dataset_only_grows else ()
+        stored = Stored(job.responses, source, overwrite=plan.overwrite, may_change=may_change)
         replies = parse_rows(ResponseRow, stored.rows, [])
         model = ReadyModel(backend, Script(plan.dataset, clips, backend), stored)
     else:

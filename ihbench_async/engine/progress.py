@@ -76,5 +76,6 @@ class StageProgress:
 @dataclass(frozen=True)
 class JobProgress:
     name: str
-    replies: StageProgress | None
-    verdicts: StageProgress | None
+    replies: StageProgress | None = None
+    verdicts: StageProgress | None = None
+    conversations: StageProgress | None = None

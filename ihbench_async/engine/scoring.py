@@ -72,7 +72,9 @@ class Scoring:
             "domain": conversation.domain,
             "ending": reply.ending,
             "response_digest": reply.digest,
-            "simulated": reply.simulated or any(entry["simulated"] for entry in entries),
+            "simulated": any(
+                [conversation.simulated, reply.simulated, *(e["simulated"] for e in entries)]
+            ),
             "toy_judge": self.judge.toy,
         }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ihbench_async.audio.decode import ClipFile
+from ihbench_async.audio.inspection import ClipFile
 from ihbench_async.audio.shelf import ClipShelf
 from ihbench_async.backends.base import Backend, Turn
 from ihbench_async.dataset.model import ClipId, Conversation, Dataset, Sample

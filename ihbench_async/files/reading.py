@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -14,8 +14,15 @@ from typing import Any
 import orjson
 
 from ihbench_async.errors import DataError
+from ihbench_async.files.limits import LARGEST_WHOLE_FILE_BYTES, LONGEST_LINE_BYTES
 
 _NOT_UNICODE = "not UTF-8 or UTF-16 text; save it as UTF-8"
+_OTHER_FORMATS = {
+    b"\x1f\x8b": "a gzip file",
+    b"PK\x03\x04": "a zip file or a spreadsheet",
+    b"PAR1": "a parquet file",
+    b"version https://git-lfs": "a Git LFS pointer to a file that was not fetched",
+}
 
 
 @dataclass(frozen=True)
@@ -26,15 +33,17 @@ class Record:
     where: str
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int = LARGEST_WHOLE_FILE_BYTES) -> bytes:
     try:
+        if path.stat().st_size > most:
+            raise DataError([f"{path}: larger than the limit of {most // 2**20:,} MiB"])
         return path.read_bytes()
     except OSError as error:
         raise DataError([f"{path}: {error.strerror}"]) from error
 
 
-def read_text(path: Path) -> str:
-    raw = read_bytes(path)
+def read_text(path: Path, most: int = LARGEST_WHOLE_FILE_BYTES) -> str:
+    raw = read_bytes(path, most)
     try:
         return raw.decode(_encoding_of(raw))
     except UnicodeDecodeError as error:
@@ -61,10 +70,13 @@ def read_records(path: Path, faults: list[str], *, may_be_torn: bool = False) ->
     try:
         with path.open("rb") as file:
             for where, value in _json_values(path, file, faults, may_be_torn):
-                if isinstance(value, dict):
-                    yield Record(with_plain_keys(value), where)
-                else:
+                if not isinstance(value, dict):
                     faults.append(f"{where}: expected a JSON object")
+                    continue
+                try:
+                    yield Record(with_plain_keys(value), where)
+                except ValueError as error:
+                    faults.append(f"{where}: {error}")
     except OSError as error:
         raise DataError([f"{path}: {error.strerror}"]) from error
 
@@ -73,16 +85,20 @@ def _json_values(
     path: Path, file: io.BufferedReader, faults: list[str], may_be_torn: bool
 ) -> Iterator[tuple[str, Any]]:
     """A line at a time where it can be, so that a large file is never in memory twice."""
-    lines: Iterable[bytes] = file
+    stream: io.BufferedIOBase = file
     start = file.peek()
+    _refuse_other_formats(path, start)
     if start.strip(b"\0") and _encoding_of(start) != "utf-8-sig":
         start = read_text(path).encode()
-        lines = io.BytesIO(start)
-    if start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
-        items = _parsed(b"".join(lines), path, 1, faults) or []
+        stream = io.BytesIO(start)
+    start = start.removeprefix(codecs.BOM_UTF8).lstrip()
+    if start.startswith(b"["):
+        items = _parsed(read_text(path).encode(), path, 1, faults) or []
         yield from ((f"{path}, item {number}", item) for number, item in enumerate(items, 1))
         return
-    for number, line in enumerate((part for each in lines for part in each.splitlines(True)), 1):
+    if re.match(rb"\{[ \t]*[\r\n]", start):
+        raise DataError([f"{path}: indented objects; put each on one line, or all in one array"])
+    for number, line in _lines(path, stream):
         unfinished = may_be_torn and not line.endswith(b"\n")
         if unfinished:
             line = line.rstrip(b"\0")  # a power cut can leave zeros in place of the last write
@@ -92,6 +108,23 @@ def _json_values(
             value = _parsed(line.rstrip(), path, number, problems)
             if len(problems) == known:
                 yield f"{path}:{number}", value
+
+
+def _refuse_other_formats(path: Path, start: bytes) -> None:
+    for opening, what in _OTHER_FORMATS.items():
+        if start.startswith(opening):
+            raise DataError([f"{path}: this is {what}, not JSON"])
+
+
+def _lines(path: Path, stream: io.BufferedIOBase) -> Iterator[tuple[int, bytes]]:
+    number = 0
+    while read := stream.readline(LONGEST_LINE_BYTES + 1):
+        if len(read) > LONGEST_LINE_BYTES:
+            limit = f"the limit of {LONGEST_LINE_BYTES // 2**20} MiB"
+            raise DataError([f"{path}:{number + 1}: this line is longer than {limit}"])
+        for line in read.splitlines(keepends=True):
+            number += 1
+            yield number, line
 
 
 def _parsed(content: bytes, path: Path, first_line: int, faults: list[str]) -> Any:
@@ -112,4 +145,14 @@ def plain_word(word: str) -> str:
 
 
 def with_plain_keys(fields: Mapping[Any, Any]) -> dict[str, Any]:
-    return {plain_word(str(key)): value for key, value in fields.items()}
+    """Raises `ValueError` if two spellings of a key disagree."""
+    plain = {plain_key(key): value for key, value in fields.items()}
+    for key, value in fields.items() if len(plain) < len(fields) else ():
+        if plain[name := plain_key(key)] != value:
+            raise ValueError(f"{name}: given twice, in two spellings and with two values")
+    return plain
+
+
+@lru_cache(maxsize=1024)
+def plain_key(key: object) -> str:
+    return plain_word(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(key)))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
@@ -44,6 +44,16 @@ def _describe(schema: type[Schema], fault: Mapping[str, Any]) -> str:
         problem = "missing"
     elif fault["type"] == "extra_forbidden":
         problem = "unknown key"
-        if len(fault["loc"]) == 1:
-            problem += f"; {did_you_mean(field, schema.model_fields)}"
+        if keys := _keys_at(schema, fault["loc"][:-1]):
+            problem += f"; {did_you_mean(str(fault['loc'][-1]), keys)}"
     return f"{field}: {problem}" if field else problem
+
+
+def _keys_at(kind: Any, path: Sequence[str | int]) -> list[str]:
+    """The keys of the record that `path` leads to, through any lists and optional values."""
+    if not (isinstance(kind, type) and issubclass(kind, Schema)):
+        return [key for inner in get_args(kind) for key in _keys_at(inner, path)]
+    names = [part for part in path if isinstance(part, str)]
+    if not names:
+        return list(kind.model_fields)
+    return _keys_at(kind.model_fields[names[0]].annotation, names[1:])

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ihbench_async.backends.chat_client import ChatClient, chat_url, open_chat_client
+from ihbench_async.backends.chat_format import response_format
 from ihbench_async.config.loading import with_key
 from ihbench_async.config.settings import JudgeConfig
 from ihbench_async.errors import Transient
@@ -84,11 +85,10 @@ class ChatJudge:
         return Verdict(fields, answer.text, answer.usage, answer.limits, answer.simulated)
 
     def _body(self, question: Question) -> dict[str, Any]:
-        schema = {"name": question.schema_name, "strict": True, "schema": question.schema}
         body = {
             "model": self._config.model,
             "messages": question.messages,
-            "response_format": {"type": "json_schema", "json_schema": schema},
+            "response_format": response_format(question.schema_name, question.schema),
             "temperature": self._config.temperature,
             "reasoning_effort": self._config.reasoning_effort,
         }

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, StrictBool, ValidationError
+from pydantic import BaseModel, BeforeValidator, StrictBool
+
+from ihbench_async.backends.json_answers import parse_answer
 
 Position = Literal["A", "B"]
 
-_FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL | re.IGNORECASE)
 _NUMBER_ONLY = re.compile(r"\W*(?:c|criterion)?\W*(\d+)\W*", re.IGNORECASE)
 _LEAST_OVERLAP = 0.6
 
@@ -69,7 +70,7 @@ def rq_schema(criteria: int) -> dict[str, Any]:
 
 def tf_fields(answer: str, model_position: Position, prefix: str = "tf") -> dict[str, Any]:
     """The task-fulfillment part of a result row."""
-    comparison = _parsed(_Comparison, answer)
+    comparison = parse_answer(_Comparison, answer)
     fields = {
         "win_score": int(comparison.choice == model_position),
         "choice": comparison.choice,
@@ -83,7 +84,7 @@ def tf_fields(answer: str, model_position: Position, prefix: str = "tf") -> dict
 
 def rq_fields(answer: str, criteria: Sequence[str]) -> dict[str, Any]:
     """The recovery-quality part of a result row. The flags decide, not the judge's summing-up."""
-    checklist = _parsed(_Checklist, answer)
+    checklist = parse_answer(_Checklist, answer)
     assessments = _one_per_criterion(checklist.assessments, criteria)
     met = sum(each.met for each in assessments)
     return {
@@ -96,20 +97,6 @@ def rq_fields(answer: str, criteria: Sequence[str]) -> dict[str, Any]:
         "rq_overall_rationale": checklist.overall_rationale,
         "rq_judge_verdict": checklist.verdict,
     }
-
-
-M = TypeVar("M", bound=BaseModel)
-
-
-def _parsed(shape: type[M], answer: str) -> M:
-    answer = answer.strip()
-    if not answer.startswith("{") and (fenced := _FENCED.search(answer)):
-        answer = fenced[1]
-    try:
-        return shape.model_validate_json(answer)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise ValueError(" ".join([*map(str, fault["loc"]), fault["msg"]])) from None
 
 
 def _one_per_criterion(

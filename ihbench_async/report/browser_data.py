@@ -13,7 +13,8 @@ from ihbench_async.analysis.scores import type_order
 from ihbench_async.dataset.model import Dataset, Message, Sample
 from ihbench_async.report.datasets import describes, has_baselines_of
 from ihbench_async.report.document import labelled, marks
-from ihbench_async.store.rows import Key, ResultRow, Results
+from ihbench_async.store.results import Results
+from ihbench_async.store.rows import Key, ResultRow
 
 Json = dict[str, Any]
 

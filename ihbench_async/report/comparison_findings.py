@@ -20,7 +20,7 @@ from ihbench_async.report.document import (
 )
 from ihbench_async.report.printing import Findings
 from ihbench_async.report.score_tables import caveats
-from ihbench_async.store.rows import Results
+from ihbench_async.store.results import Results
 
 _HEADLINES = {
     "passed": "PASSED: the candidate is no worse than the margin of {margin:g}",

@@ -11,7 +11,7 @@ from ihbench_async.analysis.paper import FILE_BYTES, HUB_SOURCE
 from ihbench_async.dataset.loading import load_dataset
 from ihbench_async.dataset.model import Dataset, baselines_digest, rubrics_digest
 from ihbench_async.errors import UsageError
-from ihbench_async.store.rows import Results
+from ihbench_async.store.results import Results
 
 
 def describes(dataset: Dataset, results: Results) -> bool:

@@ -20,7 +20,7 @@ from ihbench_async.report import browser_data, charts, document, score_tables
 from ihbench_async.report.clips import embedded_clips
 from ihbench_async.report.datasets import describes
 from ihbench_async.report.summaries import read_runs
-from ihbench_async.store.rows import Results
+from ihbench_async.store.results import Results
 
 _ASSETS = Path(__file__).with_name("assets")
 _MOST_BYTES = 29_000_000  # of data and audio, which leaves the rest of the page room under 30 MB

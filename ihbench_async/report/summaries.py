@@ -11,7 +11,7 @@ from ihbench_async.analysis.intervals import IntervalKind
 from ihbench_async.analysis.scores import Summary, summarize_results
 from ihbench_async.dataset.loading import StrPath
 from ihbench_async.errors import UsageError, did_you_mean
-from ihbench_async.store.rows import Results, read_results
+from ihbench_async.store.results import Results, read_results
 
 _VARIANT_FOLDERS = ("textonly", "notag")  # where the reference toolkit keeps such runs
 

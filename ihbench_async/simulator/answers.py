@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
-from . import judge
+from . import author, judge
 from .agents import Agent
 from .audio import spoken_s
 from .context import text_tokens
@@ -64,9 +64,13 @@ class Answer:
         return text_tokens(self.text) + self.audio_tokens + self.thinking_tokens
 
 
-def compose(call: Call, output: Output, agent: Agent, fault: Fault | None) -> Answer:
+def compose(
+    call: Call, output: Output, agent: Agent, editor: author.Editor | None, fault: Fault | None
+) -> Answer:
     if call.kind == "agent":
         text = agent(call.context)
+    elif call.kind in author.STEPS:
+        text = author.write(call, editor)
     else:
         text = judge.render(judge.verdict(call.kind, call.context), fault)
     text, ending = _apply(fault, text)

@@ -62,8 +62,12 @@ def speech_base64(text: str) -> str:
 
 
 def speech_wav_base64(text: str) -> str:
+    return base64.b64encode(speech_wav(text)).decode()
+
+
+def speech_wav(text: str) -> bytes:
     file = io.BytesIO()
     with wave.open(file, "wb") as writer:
         writer.setparams((1, 2, OUTPUT_RATE, 0, "NONE", ""))
         writer.writeframes(_WORD_TONE * len(text.split()))
-    return base64.b64encode(file.getvalue()).decode()
+    return file.getvalue()

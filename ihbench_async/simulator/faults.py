@@ -136,7 +136,7 @@ class Injection:
     def wants(self, kind: str, model: str | None) -> bool:
         if self.times is not None and self.fired >= self.times:
             return False
-        kinds = (None, kind) if kind == "agent" else (None, kind, "judge")
+        kinds = (None, kind, "judge") if kind in ("tf", "rq") else (None, kind)
         return self.kind in kinds and (model is None or self.model in (None, model))
 
 

@@ -5,6 +5,7 @@ import re
 
 import orjson
 
+from .author import STEPS
 from .context import Context
 from .faults import Fault
 from .refusals import Json, expect, invalid
@@ -17,7 +18,9 @@ _FORBIDS_REMARK = re.compile(r"\b(no|not|without|avoids?)\b[^.;:]*\backnowledg",
 
 
 def task_for(schema: object) -> str:
-    """Tell the two tasks apart by the properties that the answer must have."""
+    """A step of authoring is known by its title, and a verdict by the properties it must have."""
+    if (title := expect(schema, dict, "schema").get("title")) in [*STEPS]:
+        return str(title)
     properties = expect(expect(schema, dict, "schema").get("properties"), dict, "schema.properties")
     if "choice" in properties:
         return "tf"

@@ -27,7 +27,7 @@ class Call:
 
     protocol: Protocol
     model: str
-    kind: str = "agent"  # agent, tf or rq
+    kind: str = "agent"  # agent, tf, rq, or a step of authoring
     context: Context
     settings: Json  # generation settings, under the protocol's own names
     socket: int | None = None  # sockets are numbered from 1
@@ -117,7 +117,7 @@ class Ledger:
         if call.kind == "agent":
             counters.replies_in_flight += change
             counters.peak_replies = max(counters.peak_replies, counters.replies_in_flight)
-        else:
+        elif call.kind in ("tf", "rq"):
             counters.verdicts_in_flight += change
             counters.peak_verdicts = max(counters.peak_verdicts, counters.verdicts_in_flight)
 

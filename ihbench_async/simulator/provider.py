@@ -90,7 +90,7 @@ class Provider:
         if answer.ending is not Ending.BROKEN:
             counters = self.ledger.counters
             counters.replies += call.kind == "agent"
-            counters.verdicts += call.kind != "agent"
+            counters.verdicts += call.kind in ("tf", "rq")
             counters.input_tokens += call.input_tokens
             counters.output_tokens += call.output_tokens
 
@@ -104,7 +104,8 @@ class Provider:
         if injection and (refusal := self._scripted_refusal(injection, call)):
             self.ledger.counters.faults += 1
             raise refusal
-        answer = compose(call, output, agent_for(call.model, self.settings.agent), fault)
+        agent = agent_for(call.model, self.settings.agent)
+        answer = compose(call, output, agent, self.settings.editor, fault)
         self.quota(call.model).charge(tokens + answer.tokens, call.at)
         self.ledger.counters.faults += fault is not None
         return answer

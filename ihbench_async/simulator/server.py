@@ -19,6 +19,7 @@ from .realtime.session import RealtimeSession
 from .refusals import Json
 from .settings import Settings
 from .sockets import Session
+from .speech import Speech
 from .streams import StreamedTurn
 
 HOST = "127.0.0.1"
@@ -34,6 +35,7 @@ _ROUTES: list[tuple[str, str, Route]] = [
     ("GET", "/higgs/v1/realtime", HiggsSession),
     ("GET", _LIVE_PATH, LiveSession),
     ("POST", "/v1/chat/completions", Chat),
+    ("POST", "/v1/audio/speech", Speech),
     ("POST", "/vllm/v1/chat/completions", VllmChat),
     ("POST", "/v1beta/openai/chat/completions", GeminiChat),
     ("POST", f"/{_VERSION}/models/{{model}}:generateContent", GenerateContent),

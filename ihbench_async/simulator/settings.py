@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .agents import AGENTS, Agent
+from .author import Editor
 from .faults import RECOVERABLE, Fault
 
 OutOfBand = Literal["honoured", "kept", "kept-quietly"]
@@ -33,6 +34,7 @@ class Settings:
     """The defaults give a healthy provider that answers at once and has no quota."""
 
     agent: str | Agent = "mixed"
+    editor: Editor | None = None  # may change what the simulated author writes
     record: bool = True  # keep every request and streamed turn
 
     first_token_s: float = 0.0

@@ -1,4 +1,4 @@
-"""Journal entries: each failed attempt and each single verdict, written as it arrives."""
+"""Journal entries: each failed attempt, single verdict or step, written as it arrives."""
 
 from __future__ import annotations
 
@@ -32,6 +32,14 @@ def verdict_given(
 ) -> Entry:
     judged = {"response_digest": reply.digest, "verdict": fields, "raw": raw}
     return _entry(reply.key, call, usage) | judged | {"simulated": simulated}
+
+
+def answer_given(
+    key: Key, call: str, question: str, text: str, *, usage: Usage | None, **labels: Any
+) -> Entry:
+    """A step in making a conversation. `question` is a digest of what was asked."""
+    answer = text.encode(errors="replace").decode()
+    return _entry(key, call, usage) | {"question": question, "answer": answer, **labels}
 
 
 def note_taken(key: str, text: str) -> Entry:

@@ -17,10 +17,12 @@ from ihbench_async.files.writing import write_atomically
 
 FORMAT_VERSION = 1  # of the manifest, the rows and the journal together
 
+Kind = Literal["responses", "results", "conversations"]
+
 
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
-    kind: Literal["responses", "results"]
+    kind: Kind
     ihbench_async_version: str = __version__
     fingerprint: str  # also in every row
     settings: dict[str, Any]  # those that could move a score
@@ -32,7 +34,7 @@ class Manifest(BaseModel):
 
 
 def describe_run(
-    kind: Literal["responses", "results"],
+    kind: Kind,
     recorded: Mapping[str, Any],
     operational: Collection[str],
     plan: Collection[tuple[str, int]],
@@ -85,21 +87,23 @@ def write_manifest(rows: Path, manifest: Manifest) -> None:
     write_atomically(manifest_path(rows), content)
 
 
-def changed_settings(before: Manifest, now: Manifest) -> list[str]:
-    changes = _changes(before.settings, now.settings)
+def changed_settings(before: Manifest, now: Manifest, waived: Collection[str] = ()) -> list[str]:
+    changes = _changes(before.settings, now.settings, waived)
     if before.responses_settings and now.responses_settings:
-        of_replies = _changes(before.responses_settings, now.responses_settings)
+        of_replies = _changes(before.responses_settings, now.responses_settings, waived)
         changes += [f"the responses' {change}" for change in of_replies]
     return changes
 
 
-def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+def _changes(
+    before: Mapping[str, Any], now: Mapping[str, Any], waived: Collection[str]
+) -> list[str]:
     def shown(value: Any) -> str:
         return "unset" if value is None else orjson.dumps(value).decode()
 
     # Naming an endpoint is how the user says that a new address is the same server.
-    newly_named = "endpoint_name" in now and "endpoint_name" not in before
-    waived = ("base_url", "endpoint_name") if newly_named else ()
+    if "endpoint_name" in now and "endpoint_name" not in before:
+        waived = (*waived, "base_url", "endpoint_name")
     return [
         f"{key} was {shown(before.get(key))} and is now {shown(now.get(key))}"
         for key in {**before, **now}

@@ -5,11 +5,21 @@ from __future__ import annotations
 import itertools
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import anyio
+import anyio.to_thread
 import filelock
 
 from ihbench_async.errors import DataError, UsageError
@@ -26,16 +36,29 @@ from ihbench_async.store.manifest import (
     read_manifest,
     write_manifest,
 )
-from ihbench_async.store.rows import key_of
+from ihbench_async.store.rows import Key, key_of
 
 _RESERVE_BYTES = 2**20  # room for the rows of all the calls that can be in flight
+_SYNC_EVERY_S = 1.0
 
 
 class Stored:
-    """What an earlier start left, checked against this one's settings. Changes nothing."""
+    """What an earlier start left, checked against this one's settings. Changes nothing.
 
-    def __init__(self, path: Path, manifest: Manifest, *, overwrite: bool) -> None:
+    `companions` are the run's other files, which are set aside with it.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        manifest: Manifest,
+        *,
+        overwrite: bool,
+        may_change: Collection[str] = (),
+        companions: Sequence[Path] = (),
+    ) -> None:
         self.path = path
+        self.companions = companions
         self.manifest = manifest
         self.rows: list[Record] = []
         self.journal: list[dict[str, Any]] = []
@@ -49,11 +72,16 @@ class Stored:
             )
         rows = self._our_rows(before)
         if before is None:
+            if taken := next(filter(Path.exists, companions), None):
+                raise UsageError(f"{taken}: would be written over; choose another output")
             self.replaces_a_run = beside(path, "journal").exists()  # nothing says what made it
         elif overwrite:
             self.replaces_a_run = True
         else:
-            self._resume(before, rows)
+            self._resume(before, rows, may_change)
+
+    def key_of(self, row: Mapping[str, Any]) -> Key:
+        return (row.get("id", ""), 0) if self.manifest.kind == "conversations" else key_of(row)
 
     def _our_rows(self, before: Manifest | None) -> list[Record]:
         if not self.path.exists() or not self.path.stat().st_size:
@@ -72,10 +100,10 @@ class Stored:
                 )
         return rows
 
-    def _resume(self, before: Manifest, rows: list[Record]) -> None:
+    def _resume(self, before: Manifest, rows: list[Record], may_change: Collection[str]) -> None:
         journal = [entry.fields for entry in _read(beside(self.path, "journal"))]
-        if changes := changed_settings(before, self.manifest):
-            if rows or any("verdict" in entry for entry in journal):
+        if changes := changed_settings(before, self.manifest, may_change):
+            if rows or any("verdict" in entry or "answer" in entry for entry in journal):
                 raise UsageError(self._refusal(changes))
             self.replaces_a_run = True  # it got nothing done, as with a mistyped model
             if before.settings.get("transcriber") == self.manifest.settings.get("transcriber"):
@@ -83,7 +111,7 @@ class Stored:
             return
         self.rows, self.journal = rows, journal
         planned = planned_keys(self.manifest)
-        if any(key_of(row.fields) not in planned for row in rows):
+        if any(self.key_of(row.fields) not in planned for row in rows):
             # Those rows stay and are scored, so the gaps beside them must stay on record too.
             planned |= planned_keys(before)
         kept = {"fingerprint": before.fingerprint, "plan": epochs_by_sample(planned)}
@@ -134,10 +162,10 @@ class RunFile:
         self.fingerprint = stored.manifest.fingerprint
         self._on_trouble = on_trouble
         rows = list(rows)
-        plan = epochs_by_sample(planned_keys(stored.manifest) | set(map(key_of, rows)))
+        plan = epochs_by_sample(planned_keys(stored.manifest) | set(map(stored.key_of, rows)))
         try:
             if stored.replaces_a_run:
-                _set_aside(path)
+                _set_aside(path, stored.companions)
             write_manifest(path, stored.manifest.model_copy(update={"plan": plan}))
             with ExitStack() as opened:
                 self._rows = opened.enter_context(closing(AppendLog(path, rows)))
@@ -182,10 +210,25 @@ class RunFile:
                 self._on_trouble(str(cannot_write(self.path, error)))
 
 
-def _set_aside(rows: Path) -> None:
+@asynccontextmanager
+async def keep_synced(files: Sequence[RunFile]) -> AsyncIterator[None]:
+    async def sync_now_and_then() -> None:
+        while True:
+            await anyio.sleep(_SYNC_EVERY_S)
+            for file in files:
+                with suppress(OSError):  # closing tries again, and reports it
+                    await anyio.to_thread.run_sync(file.sync)
+
+    async with anyio.create_task_group() as background:
+        background.start_soon(sync_now_and_then)
+        yield
+        background.cancel_scope.cancel()
+
+
+def _set_aside(rows: Path, companions: Sequence[Path]) -> None:
     """Starting again keeps the earlier run as `.bakN` files: it was paid for."""
     # The manifest goes last, so that a kill in between leaves no rows without one.
-    paths = [rows, beside(rows, "journal"), beside(rows, "audio"), manifest_path(rows)]
+    paths = [*companions, rows, beside(rows, "journal"), beside(rows, "audio"), manifest_path(rows)]
     for number in itertools.count(1):
         backups = {path: path.with_name(f"{path.name}.bak{number}") for path in paths}
         if not any(backup.exists() for backup in backups.values()):

@@ -13,7 +13,8 @@ from ihbench_async.dataset.model import (
     rubrics_digest,
 )
 from ihbench_async.store.manifest import Manifest, epochs_by_sample, write_manifest
-from ihbench_async.store.rows import ResultRow, Results
+from ihbench_async.store.results import Results
+from ihbench_async.store.rows import ResultRow
 
 
 def row(call=0, turn=0, epoch=0, tf=1, rq=True, **fields):

@@ -9,7 +9,7 @@ from statsmodels.stats.weightstats import DescrStatsW
 from ihbench_async.analysis.estimates import Estimate
 from ihbench_async.analysis.intervals import bootstrap, cluster_interval
 from ihbench_async.analysis.scores import summarize_results
-from ihbench_async.store.rows import read_results
+from ihbench_async.store.results import read_results
 from tests.analysis.made import random_rows, results, row, write_ours, write_rows
 
 

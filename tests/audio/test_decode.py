@@ -5,7 +5,8 @@ import pytest
 import soundfile
 
 from ihbench_async.audio.clip import AudioFormat
-from ihbench_async.audio.decode import decode, inspect_clips
+from ihbench_async.audio.decode import decode
+from ihbench_async.audio.inspection import inspect_clips
 from ihbench_async.errors import DataError
 from tests.support import tone
 

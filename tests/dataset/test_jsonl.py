@@ -1,11 +1,10 @@
-import json
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from ihbench_async import UsageError, load_dataset
-from ihbench_async.audio.decode import inspect_clips
+from ihbench_async.audio.inspection import inspect_clips
 from ihbench_async.dataset.model import (
     INTERRUPTION_TYPES,
     baselines_digest,
@@ -49,24 +48,6 @@ def test_the_toolkits_other_spellings_read_the_same(dataset):
         cut["content"] = cut.pop("original_content")
 
     assert load_dataset(edited(dataset, respell)).conversations == before
-
-
-@pytest.mark.parametrize(
-    "save",
-    [
-        lambda text: text.encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
-        lambda text: text.encode("utf-16-be"),
-        lambda text: text.replace("\n", "\r\n\r\n").strip().encode(),
-        lambda text: json.dumps([json.loads(row) for row in text.splitlines()], indent=2).encode(),
-        lambda text: text.replace('"role": "user"', '"Role ": "User"').encode(),
-    ],
-)
-def test_a_file_reads_the_same_however_it_was_saved(dataset, save):
-    before = load_dataset(dataset).conversations
-    path = dataset / "conversations.jsonl"
-    path.write_bytes(save(path.read_text()))
-    assert load_dataset(path).conversations == before
 
 
 def test_every_fault_is_named_with_its_line_and_field(dataset):

@@ -9,7 +9,7 @@ from ihbench_async import UsageError, load_dataset
 from ihbench_async.analysis.comparability import doubts, mismatches
 from ihbench_async.dataset.model import clip_paths
 from ihbench_async.report.datasets import find_dataset, has_baselines_of
-from ihbench_async.store.rows import read_results
+from ihbench_async.store.results import read_results
 from tests.support import Runner
 
 pytestmark = pytest.mark.anyio

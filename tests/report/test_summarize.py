@@ -14,7 +14,7 @@ from ihbench_async.dataset.model import system_prompts_digest
 from ihbench_async.report.datasets import find_benchmark
 from ihbench_async.report.document import Grid
 from ihbench_async.report.markup import as_csv, latex, markdown
-from ihbench_async.store.rows import read_results
+from ihbench_async.store.results import read_results
 from tests.analysis.made import benchmark_rows, digests, random_rows, row, write_ours, write_rows
 
 FORMATS = ["table", "json", "csv", "markdown", "latex"]

@@ -11,13 +11,8 @@ import anyio
 
 from ihbench_async.audio.clip import Audio
 from ihbench_async.backends.base import Backend, Reply, Request, Turn
+from ihbench_async.backends.recognisers import recogniser_for, with_transcriber_key
 from ihbench_async.backends.registry import backend_class, create_backend
-from ihbench_async.backends.speech import (
-    LocalWhisper,
-    TranscriptionEndpoint,
-    transcriber_endpoint,
-)
-from ihbench_async.config.loading import with_key
 from ihbench_async.config.settings import ModelConfig, TranscriberConfig
 from ihbench_async.errors import Fatal, ProviderError, UsageError
 from ihbench_async.files.digest import digest
@@ -37,18 +32,15 @@ class Cascade(Backend):
         self._text = create_backend(_for_text_model(config, text_backend), needs_key=False)
         defaults = {key: getattr(self._text.config, key) for key in ("top_p", "max_workers")}
         super().__init__(config.model_copy(update=defaults))
-        kind = TranscriptionEndpoint if transcriber.base_url else LocalWhisper
-        self._recogniser = kind(self.config, transcriber)
+        self._recogniser = recogniser_for(self.config, transcriber)
         self.audio_format = self._recogniser.audio_format
 
     @classmethod
     def _with_keys(cls, config: ModelConfig) -> ModelConfig:
         transcriber, text_backend = _parts(config)
-        key = with_key(transcriber_endpoint(config.name, transcriber), None).api_key
+        keyed = with_transcriber_key(config.name, transcriber)
         config = backend_class(text_backend)._with_keys(config)
-        return config.model_copy(
-            update={"transcriber": transcriber.model_copy(update={"api_key": key})}
-        )
+        return config.model_copy(update={"transcriber": keyed})
 
     @property
     def base_url(self) -> str:

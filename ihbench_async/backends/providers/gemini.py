@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 import httpx2
 
@@ -13,12 +14,14 @@ from ihbench_async.backends.base import (
     SIMULATOR_HEADER,
     Backend,
     Ending,
+    JsonSchema,
     Reply,
     ReplyMessage,
     Request,
     Turn,
 )
 from ihbench_async.backends.failures import http_failure
+from ihbench_async.backends.reply_size import read_within_limit
 from ihbench_async.config.settings import is_loopback
 from ihbench_async.errors import MissingExtra, Transient, Unreachable
 
@@ -42,7 +45,10 @@ class Gemini(Backend):
         url, version = gemini_format.split_version(self.base_url)
         # Given no client, the SDK would switch to aiohttp, where it retries behind our back.
         async with httpx2.AsyncClient(
-            timeout=None, limits=httpx2.Limits(max_connections=None), trust_env=not is_loopback(url)
+            timeout=None,
+            event_hooks={"response": [read_within_limit]},
+            limits=httpx2.Limits(max_connections=None),
+            trust_env=not is_loopback(url),
         ) as http:
             options = types.HttpOptions(base_url=url, api_version=version, httpx_async_client=http)
             key = self.config.key or "EMPTY"
@@ -51,7 +57,15 @@ class Gemini(Backend):
                 yield
 
     async def reply(self, request: Request) -> Reply:
+        return await self._generate(request, {})
+
+    async def _reply_as_json(self, request: Request, schema: JsonSchema) -> Reply:
+        held = {"responseMimeType": "application/json", "responseJsonSchema": dict(schema)}
+        return await self._generate(request, held)
+
+    async def _generate(self, request: Request, extra: dict[str, Any]) -> Reply:
         settings = gemini_format.generation_config(self.config) | {
+            **extra,
             "systemInstruction": request.instructions,
             "automaticFunctionCalling": {"disable": True},
         }

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from ihbench_async.backends.base import Backend, Modality, Reply, Request
+from ihbench_async.backends.base import Backend, JsonSchema, Modality, Reply, Request
 from ihbench_async.backends.chat_client import open_chat_client
-from ihbench_async.backends.chat_format import chat_body
+from ihbench_async.backends.chat_format import chat_body, response_format
 from ihbench_async.backends.openai_auth import OPENAI_URL
 from ihbench_async.config.settings import ModelConfig
 
@@ -29,13 +29,21 @@ class OpenAIChat(Backend):
             yield
 
     async def reply(self, request: Request) -> Reply:
+        return await self._client.complete(chat_body(self._settings(), request))
+
+    async def _reply_as_json(self, request: Request, schema: JsonSchema) -> Reply:
+        held = {"response_format": response_format(schema["title"], schema)}
+        return await self._client.complete(chat_body(self._settings() | held, request))
+
+    def _settings(self) -> dict[str, Any]:
         config = self.config
         settings: dict[str, Any] = {
             "model": config.served_model,
             "temperature": config.temperature,
-            "top_p": config.top_p,
             "max_completion_tokens": config.max_new_tokens,
         }
+        if config.top_p != 1:  # reasoning models refuse the key
+            settings["top_p"] = config.top_p
         if config.reasoning_effort:
             settings["reasoning_effort"] = config.reasoning_effort
         if config.reply_modality == "audio":
@@ -43,7 +51,7 @@ class OpenAIChat(Backend):
             settings["audio"] = {"voice": config.voice or "alloy", "format": "pcm16"}
         elif not config.text_only:
             settings["modalities"] = ["text"]
-        return await self._client.complete(chat_body(settings, request))
+        return settings
 
 
 BACKEND = OpenAIChat

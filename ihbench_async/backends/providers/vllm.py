@@ -7,16 +7,15 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import anyio
-import httpx
 
 from ihbench_async.audio.metronome import metronome
-from ihbench_async.backends.base import Backend, Reply, Request
-from ihbench_async.backends.chat_format import chat_body, chat_reply
-from ihbench_async.backends.openai_auth import auth_headers
-from ihbench_async.config.settings import is_loopback
-from ihbench_async.errors import Rejected, Transient, Unreachable
+from ihbench_async.backends.base import Backend, JsonSchema, Reply, Request
+from ihbench_async.backends.chat_format import chat_body, chat_reply, response_format
+from ihbench_async.backends.plain_http import http_client, post
+from ihbench_async.errors import Rejected, Transient
 
 _REST_AFTER_FAILURE_S = 30
 _TOO_MANY_CLIPS = re.compile(r"at most \d+ audio", re.IGNORECASE)
@@ -38,15 +37,17 @@ class SelfHosted(Backend):
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
         self._replicas = [_Replica(url) for url in self.config.base_url or [self.base_url]]
-        async with httpx.AsyncClient(
-            headers=auth_headers(self.config, self.base_url),
-            timeout=None,
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
-            trust_env=not all(is_loopback(replica.url) for replica in self._replicas),
-        ) as self._http:
+        async with http_client(self.config, *(each.url for each in self._replicas)) as self._http:
             yield
 
     async def reply(self, request: Request) -> Reply:
+        return await self._ask_a_replica(request, {})
+
+    async def _reply_as_json(self, request: Request, schema: JsonSchema) -> Reply:
+        held = {"response_format": response_format(schema["title"], schema)}
+        return await self._ask_a_replica(request, held)
+
+    async def _ask_a_replica(self, request: Request, extra: dict[str, Any]) -> Reply:
         now = anyio.current_time()
         # A dead replica has nothing in flight, so without a rest it would attract every request.
         replica = min(
@@ -55,31 +56,29 @@ class SelfHosted(Backend):
         replica.in_flight += 1
         replica.used_at = now
         try:
-            return await self._ask(replica.url, request)
+            return await self._ask(replica.url, request, extra)
         except (Transient, anyio.get_cancelled_exc_class()):
             replica.rests_until = anyio.current_time() + _REST_AFTER_FAILURE_S
             raise
         finally:
             replica.in_flight -= 1
 
-    async def _ask(self, url: str, request: Request) -> Reply:
+    async def _ask(self, url: str, request: Request, extra: dict[str, Any]) -> Reply:
         settings = {
             "model": self.config.served_model,
             "temperature": self.config.temperature,
             "top_p": self.config.top_p,
             "max_tokens": self.config.max_new_tokens,
             **self.config.client_kwargs,
+            **extra,
         }
         body = chat_body(settings, request)
         await metronome().lull()
         try:
-            response = await self._http.post(
-                f"{url}/chat/completions", content=body.content, headers=body.headers
+            response = await post(
+                self._http, f"{url}/chat/completions", content=body.content, headers=body.headers
             )
             return chat_reply(response.status_code, response.content, response.headers)
-        except httpx.HTTPError as error:
-            kind = Unreachable if isinstance(error, httpx.ConnectError) else Transient
-            raise kind(f"no answer from {url}: {str(error) or type(error).__name__}") from error
         except Rejected as error:
             if _TOO_MANY_CLIPS.search(str(error)):
                 advice = "start the server with a higher --limit-mm-per-prompt for audio"

@@ -22,10 +22,10 @@ from ihbench_async.backends.realtime.protocol import Protocol
 from ihbench_async.backends.realtime.session import CLOSE_TIMEOUT_S, SocketSession
 from ihbench_async.config.settings import Pace, is_loopback
 from ihbench_async.errors import Fatal, Rejected, Unreachable
+from ihbench_async.files.limits import LARGEST_REPLY_BYTES
 from ihbench_async.limits.deadline import deadline
 
 _CONNECT_TIMEOUT_S = 30
-_LARGEST_FRAME = 64 * 2**20
 
 # At debug level the library logs request headers, and so the key.
 _socket_log = logging.getLogger(f"{__name__}.socket")
@@ -81,7 +81,7 @@ class RealtimeBackend(Backend, ABC):
                     ssl=self._tls if url.startswith("wss") else None,
                     proxy=None if is_loopback(url) else True,
                     compression=None,  # it saves little on audio and costs much CPU
-                    max_size=_LARGEST_FRAME,
+                    max_size=LARGEST_REPLY_BYTES,
                     open_timeout=None,
                     ping_timeout=None,  # healthy servers have taken 30 s to answer a ping
                     close_timeout=CLOSE_TIMEOUT_S,

@@ -13,12 +13,15 @@ import orjson
 from websockets.asyncio.client import ClientConnection
 from websockets.asyncio.server import broadcast
 from websockets.exceptions import ConnectionClosed
+from websockets.frames import CloseCode
 
 from ihbench_async.audio.metronome import metronome
 from ihbench_async.audio.pacer import Pacer
 from ihbench_async.backends.base import SIMULATOR_HEADER, Reply, Turn
 from ihbench_async.backends.realtime.protocol import Event, Frames, Generated, Output, Protocol
+from ihbench_async.backends.reply_size import too_large
 from ihbench_async.errors import ProviderError, Transient
+from ihbench_async.files.limits import LARGEST_REPLY_BYTES
 from ihbench_async.limits.deadline import deadline
 from ihbench_async.limits.signal import Signal
 
@@ -47,6 +50,7 @@ class SocketSession:
         self._asked: dict[int, _Asked] = {}
         self._failure: ProviderError | None = None
         self._changed = Signal()
+        self._bytes_allowed = 0  # for the replies that are awaited
 
     @property
     def usable(self) -> bool:
@@ -82,6 +86,7 @@ class SocketSession:
 
     async def reply(self) -> Reply:
         tag = next(self._tags)
+        self._bytes_allowed = LARGEST_REPLY_BYTES * (len(self._asked) + 1)
         with deadline(self._timeout_s, "waiting for the reply") as time_limit:
             asked = self._asked[tag] = _Asked(anyio.current_time(), time_limit)
             try:
@@ -127,6 +132,9 @@ class SocketSession:
             self._fail(self._why_closed(closed))
 
     def _receive(self, frame: bytes) -> None:
+        self._bytes_allowed -= len(frame)
+        if self._asked and self._bytes_allowed < 0:
+            self._fail(too_large())
         try:
             message = orjson.loads(frame)
         except orjson.JSONDecodeError:
@@ -161,7 +169,9 @@ class SocketSession:
     def _why_closed(self, closed: ConnectionClosed) -> ProviderError:
         if closed.rcvd is not None and (closed.sent is None or closed.rcvd_then_sent):
             return self._protocol.closed(closed.rcvd.code, closed.rcvd.reason)
-        # A code that we sent says nothing about the provider.
+        if closed.sent is not None and closed.sent.code == CloseCode.MESSAGE_TOO_BIG:
+            return too_large()
+        # Any other code that we sent says nothing about the provider.
         return Transient(f"the connection was lost ({closed})")
 
     def _fail(self, error: ProviderError) -> None:

@@ -21,7 +21,7 @@ from ihbench_async.report.analyses.labels import read_labels
 from ihbench_async.report.document import TITLES, Block, Grid, Heading, Note, interval, number
 from ihbench_async.report.printing import Findings
 from ihbench_async.report.summaries import pair_by_name, read_runs
-from ihbench_async.store.rows import Results
+from ihbench_async.store.results import Results
 
 
 def agreement_findings(

@@ -8,7 +8,7 @@ from ihbench_async.analysis.audit import audit
 from ihbench_async.report.analyses.common import run_label, with_runs
 from ihbench_async.report.document import Block, Grid, Heading, Note, interval
 from ihbench_async.report.printing import Findings
-from ihbench_async.store.rows import Results
+from ihbench_async.store.results import Results
 
 _COLUMNS = {
     "flip_rate": "flips with the order",

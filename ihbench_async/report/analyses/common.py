@@ -7,7 +7,7 @@ from typing import Any
 
 from ihbench_async.report.document import Block, Grid, Heading, Note, labelled, marks, warnings
 from ihbench_async.report.printing import Findings
-from ihbench_async.store.rows import Results
+from ihbench_async.store.results import Results
 
 
 def run_label(name: str, results: Results) -> str:

@@ -13,7 +13,7 @@ from ihbench_async.report.analyses.common import one_run_per_model, with_runs
 from ihbench_async.report.analyses.outside_scores import OutsideScores, read_scores
 from ihbench_async.report.document import Block, Grid, Heading, Note, interval, number
 from ihbench_async.report.printing import Findings
-from ihbench_async.store.rows import Results
+from ihbench_async.store.results import Results
 
 
 def correlation_findings(runs: Mapping[str, Results], scores: Path | None) -> Findings:

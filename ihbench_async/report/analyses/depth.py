@@ -18,7 +18,7 @@ from ihbench_async.errors import UsageError, did_you_mean
 from ihbench_async.report.analyses.common import one_run_per_model, p_value, run_label, with_runs
 from ihbench_async.report.document import Block, Grid, Heading, Note, number, signed
 from ihbench_async.report.printing import Findings
-from ihbench_async.store.rows import Results
+from ihbench_async.store.results import Results
 
 
 def depth_findings(

@@ -16,7 +16,8 @@ from ihbench_async.errors import UsageError
 from ihbench_async.files.digest import json_digest
 from ihbench_async.report.datasets import describes, has_baselines_of
 from ihbench_async.report.markup import as_csv
-from ihbench_async.store.rows import ResultRow, Results
+from ihbench_async.store.results import Results
+from ihbench_async.store.rows import ResultRow
 
 _COLUMNS = ("item", "question", "conversation", "criteria", "reply_a", "reply_b", "label", "rater")
 _QUESTIONS = {

@@ -10,7 +10,8 @@ from ihbench_async.errors import DataError, did_you_mean
 from ihbench_async.files.reading import Record
 from ihbench_async.files.tables import is_blank, parse_score, read_table
 from ihbench_async.report.analyses.label_sheet import Item, every_item
-from ihbench_async.store.rows import Key, Results, key_of
+from ihbench_async.store.results import Results
+from ihbench_async.store.rows import Key, key_of
 
 _WORDS = {
     **dict.fromkeys(("1", "true", "yes", "y", "win", "won", "pass", "passed"), True),

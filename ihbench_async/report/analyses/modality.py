@@ -13,7 +13,7 @@ from ihbench_async.report.analyses.common import p_value, run_label, with_runs
 from ihbench_async.report.document import TITLES, Block, Grid, Heading, Note, signed
 from ihbench_async.report.printing import Findings
 from ihbench_async.report.summaries import pair_by_name, read_runs
-from ihbench_async.store.rows import Results
+from ihbench_async.store.results import Results
 
 Pairs = Mapping[str, tuple[Results, Results]]  # audio, text
 

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 import anyio
-import httpx
 import orjson
 
 from ihbench_async.audio.clip import Audio, AudioFormat
@@ -16,19 +15,18 @@ from ihbench_async.backends.local import require_local_extra
 from ihbench_async.backends.local.family import model_type
 from ihbench_async.backends.local.machine import check_placement
 from ihbench_async.backends.local.worker import Runner, open_worker
-from ihbench_async.backends.openai_auth import auth_headers
+from ihbench_async.backends.plain_http import http_client, post
+from ihbench_async.config.loading import with_key
 from ihbench_async.config.settings import (
     EndpointConfig,
     ModelConfig,
     TranscriberConfig,
-    is_loopback,
 )
 from ihbench_async.errors import (
     Fatal,
     KeyRefused,
     ProviderError,
     Transient,
-    Unreachable,
     UsageError,
 )
 from ihbench_async.limits.deadline import deadline
@@ -39,7 +37,7 @@ Transcribe = Callable[[Audio], Awaitable[str]]
 _CLIPS_GATHERED = 64
 
 
-def transcriber_endpoint(name: str, transcriber: TranscriberConfig) -> EndpointConfig:
+def _endpoint(name: str, transcriber: TranscriberConfig) -> EndpointConfig:
     return EndpointConfig(name=name, model=transcriber.model, api_key=transcriber.api_key)
 
 
@@ -48,6 +46,15 @@ class Recogniser:
 
     def open(self) -> AbstractAsyncContextManager[Transcribe]:
         raise NotImplementedError
+
+
+def recogniser_for(config: ModelConfig, transcriber: TranscriberConfig) -> Recogniser:
+    return (TranscriptionEndpoint if transcriber.base_url else LocalWhisper)(config, transcriber)
+
+
+def with_transcriber_key(name: str, transcriber: TranscriberConfig) -> TranscriberConfig:
+    key = with_key(_endpoint(name, transcriber), None).api_key
+    return transcriber.model_copy(update={"api_key": key})
 
 
 class LocalWhisper(Recogniser):
@@ -79,19 +86,14 @@ class TranscriptionEndpoint(Recogniser):
 
     def __init__(self, config: ModelConfig, transcriber: TranscriberConfig) -> None:
         self._config = config
-        self._endpoint = transcriber_endpoint(config.name, transcriber)
+        self._endpoint = _endpoint(config.name, transcriber)
         self._url = f"{transcriber.base_url}/audio/transcriptions"
         self._form = transcriber.model_dump(include={"model", "language"}, exclude_none=True)
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Transcribe]:
         self._slots = anyio.Semaphore(self._config.max_workers)
-        async with httpx.AsyncClient(
-            headers=auth_headers(self._endpoint, self._url),
-            timeout=None,
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
-            trust_env=not is_loopback(self._url),
-        ) as self._http:
+        async with http_client(self._endpoint, self._url) as self._http:
             yield self._transcribe
 
     async def _transcribe(self, audio: Audio) -> str:
@@ -107,13 +109,7 @@ class TranscriptionEndpoint(Recogniser):
 
     async def _post(self, audio: Audio) -> str:
         file = ("clip.wav", as_wav(audio).data, "audio/wav")
-        try:
-            response = await self._http.post(self._url, data=self._form, files={"file": file})
-        except httpx.HTTPError as error:
-            kind = Unreachable if isinstance(error, httpx.ConnectError) else Transient
-            raise kind(
-                f"no answer from {self._url}: {str(error) or type(error).__name__}"
-            ) from None
+        response = await post(self._http, self._url, data=self._form, files={"file": file})
         if response.status_code != 200:
             raise http_failure(response.status_code, response.content, response.headers)
         try:

@@ -1,0 +1,1 @@
+"""Makes a new dataset from a workflow."""

@@ -1,0 +1,93 @@
+"""Plans a conversation round by round, and ends it where a round can't be mended."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import cast
+
+from ihbench_async.authoring import rules
+from ihbench_async.authoring.answers import RoundPlan
+from ihbench_async.authoring.mix import Hand
+from ihbench_async.authoring.rounds import RoundWriter, carried_over
+from ihbench_async.authoring.story import Intent, Round, Scenario, up_to_last_sample
+from ihbench_async.authoring.writer import Unmendable, Writer
+from ihbench_async.dataset.model import InterruptionType
+
+_NO_INTERRUPTION = "none"
+
+
+@dataclass
+class Dialogue:
+    writer: Writer
+    scenario: Scenario
+    intent: Intent
+    hand: Hand
+    fewest_turns: int
+    _rounds: list[Round] = field(default_factory=list)
+
+    async def write(self) -> list[Round]:
+        unplayed = list(self.hand.interruptions)
+        while unplayed and len(self._rounds) < self.hand.turns:
+            try:
+                plan = await self._plan(unplayed)
+                round = await self._play(plan, wants_detail="correction" in unplayed)
+            except Unmendable as fault:
+                self.writer.draft.losses.append(f"from turn {len(self._rounds) + 1} on: {fault}")
+                break
+            self._rounds.append(round)
+            if round.interruption:
+                unplayed.remove(round.interruption)
+            if plan.last_round and len(self._rounds) >= self.fewest_turns:
+                break
+        return up_to_last_sample(self._rounds)
+
+    def _correctable(self) -> list[str]:
+        corrected = {each.corrects for each in self._rounds}
+        stated = dict.fromkeys(detail for each in self._rounds for detail in each.details)
+        return [detail for detail in stated if detail not in corrected]
+
+    def _options(self, unplayed: list[InterruptionType]) -> list[str]:
+        """What the planner may choose, so that the hand is played out by the last turn."""
+        turns_left = self.hand.turns - len(self._rounds)
+        rest = carried_over(self._rounds)
+        saved_for_last = len(unplayed) == 1 and turns_left > 1
+        if saved_for_last or (rest and not rules.places_to_cut(rest)):
+            return [_NO_INTERRUPTION]
+        options: list[str] = [*dict.fromkeys(unplayed)]
+        if "correction" in options and not self._correctable():
+            options.remove("correction")
+        may_pass = turns_left > len(unplayed) or not options
+        return options + [_NO_INTERRUPTION] * may_pass
+
+    async def _plan(self, unplayed: list[InterruptionType]) -> RoundPlan:
+        options, details = self._options(unplayed), self._correctable()
+        return await self.writer.ask(
+            "planner",
+            RoundPlan,
+            choices={
+                "stage": range(1, len(self.scenario.knowledge.stages) + 1),
+                "interruption": options,
+                "corrects": range(1, max(len(details), 1) + 1),
+            },
+            goal=self.scenario.goal,
+            knowledge=self.scenario.knowledge,
+            intent=self.intent,
+            rounds=self._rounds,
+            turns_left=self.hand.turns - len(self._rounds),
+            options=options,
+            details=details,
+            rest=carried_over(self._rounds),
+        )
+
+    async def _play(self, plan: RoundPlan, *, wants_detail: bool) -> Round:
+        kind = plan.interruption
+        blank = Round(
+            stage=self.scenario.knowledge.stages[plan.stage - 1],
+            interruption=None if kind == _NO_INTERRUPTION else cast(InterruptionType, kind),
+            corrects=self._correctable()[plan.corrects - 1] if kind == "correction" else None,
+        )
+        wants_detail = wants_detail and not self._correctable()
+        round = RoundWriter(
+            self.writer, self.scenario, self.intent, self._rounds, plan, wants_detail
+        )
+        return await round.write(blank)

@@ -1,0 +1,205 @@
+"""Makes an order's conversations side by side, and stores each one as it is finished."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+import anyio.to_thread
+
+from ihbench_async.authoring.dialogue import Dialogue
+from ihbench_async.authoring.layout import conversation_row
+from ihbench_async.authoring.mix import Hand
+from ihbench_async.authoring.order import Order
+from ihbench_async.authoring.recording import Listener, Recorder
+from ihbench_async.authoring.scenario import write_intent, write_scenario
+from ihbench_async.authoring.workbook import Workbook
+from ihbench_async.authoring.writer import Unmendable, Writer
+from ihbench_async.dataset.loading import load_dataset
+from ihbench_async.engine.estimates import reply_estimate
+from ihbench_async.engine.pipeline import Pipeline, open_pipeline
+from ihbench_async.engine.plan import Job, Plan
+from ihbench_async.engine.progress import StageProgress
+from ihbench_async.errors import Fatal, ProviderError, StorageError, UsageError
+from ihbench_async.files.writing import write_atomically
+from ihbench_async.limits.gate import Gates, explain
+from ihbench_async.limits.halt import Halt, Halted
+from ihbench_async.store.manifest import beside, manifest_path, read_manifest
+from ihbench_async.store.rows import ResponseRow, read_rows
+from ihbench_async.store.run_file import RunFile, Stored, keep_synced, locked
+from ihbench_async.store.spending import stored_cost
+
+_DRAFTS = 2  # of one conversation, in one start
+_TYPICAL_PROMPT_CHARACTERS = 8000
+
+log = logging.getLogger(__name__)
+
+
+class Generation:
+    def __init__(self, order: Order, files: ExitStack) -> None:
+        """Raises `UsageError`; no call has been made by then."""
+        self.order = order
+        self.path = order.folder / "conversations.jsonl"
+        self.baseline = order.folder / "baseline.jsonl"
+        self.audio = order.folder / "audio"
+        self.card = order.folder / "README.md"
+        self.parquet = order.folder / "parquet"
+        self._backend, self._recogniser = order.writing_backend(), order.recogniser()
+        self._gates = Gates(Halt(), order.max_cost)
+        self.halt = self._gates.halt
+        config = self._backend.config
+        self._gate = self._gates.open(
+            config, url=self._backend.base_url, model=config.served_model, slots=config.max_workers
+        )
+        self._halts = [self._gate.halt]
+        self.progress = StageProgress(order.conversations, config.prices, self._gate.halt)
+        try:
+            self._open(files)
+        except StorageError as error:
+            raise UsageError(str(error)) from error
+        self._count_earlier_spending()
+
+    def _open(self, files: ExitStack) -> None:
+        files.enter_context(locked(self.path))
+        of_baseline = [
+            self.baseline,
+            beside(self.baseline, "journal"),
+            manifest_path(self.baseline),
+        ]
+        stored = Stored(
+            self.path,
+            self.order.manifest(),
+            overwrite=self.order.overwrite,
+            companions=[*of_baseline, self.parquet, self.card, self.audio],
+        )
+        self.rows: dict[str, dict[str, Any]] = {r.fields["id"]: r.fields for r in stored.rows}
+        self._file = files.enter_context(
+            closing(RunFile(stored, self.rows.values(), self.halt.set))
+        )
+        self.workbook = Workbook(stored.journal, self._file, self.progress)
+        for hand in self.order.hands:
+            if hand.id in self.rows:
+                self.progress.count_row(self.rows[hand.id])
+        self.progress.resumed = self.progress.done
+
+    def _count_earlier_spending(self) -> None:
+        self._baseline_cost = 0.0
+        config = self._backend.config
+        if self.order.max_cost is None or config.prices is None:
+            return
+        if manifest := read_manifest(self.baseline):
+            replies, _ = read_rows(ResponseRow, self.baseline)
+            usages = [row.usage for row in replies.values()]
+            self._baseline_cost = stored_cost(self.baseline, manifest, usages) or 0
+        typical = config.prices.cost(reply_estimate(config, _TYPICAL_PROMPT_CHARACTERS, 0))
+        earlier = self.progress.cost_so_far(typical or 0) + self._baseline_cost
+        self._gates.budget.add_earlier_spending(earlier)
+
+    @property
+    def unfinished(self) -> list[Hand]:
+        return [hand for hand in self.order.hands if hand.id not in self.rows]
+
+    @property
+    def stopped(self) -> list[str]:
+        return [*dict.fromkeys(halt.reason for halt in self._halts if halt.reason)]
+
+    async def write_conversations(self) -> None:
+        if not (hands := self.unfinished):
+            return
+        try:
+            async with AsyncExitStack() as clients:
+                await clients.enter_async_context(self._backend.lifespan())
+                recorder = await self._open_recorder(clients)
+                queue = iter(hands)
+                async with keep_synced([self._file]), anyio.create_task_group() as workers:
+                    for _ in range(min(self._gate.slots, len(hands))):
+                        workers.start_soon(self._work, queue, recorder)
+        except Exception as error:
+            log.debug("generation failed", exc_info=True)
+            self.halt.set(explain(error, self._backend.config))
+
+    async def _open_recorder(self, clients: AsyncExitStack) -> Recorder | None:
+        if (synthesiser := self.order.synthesiser) is None:
+            return None
+        await clients.enter_async_context(synthesiser.lifespan())
+        speech, listener = synthesiser.config, None
+        gate = self._gates.open(
+            speech, url=synthesiser.url, model=speech.model, slots=speech.max_concurrent
+        )
+        self._halts.append(gate.halt)
+        if self._recogniser:
+            recogniser, config = self._recogniser
+            listener = Listener(
+                await clients.enter_async_context(recogniser.open()),
+                recogniser.audio_format,
+                self._gates.open(config, url="local://ear", model=config.model, slots=gate.slots),
+            )
+            self._halts.append(listener.gate.halt)
+        return Recorder(synthesiser, gate, listener, beside(self.path, "audio"))
+
+    async def _work(self, hands: Iterator[Hand], recorder: Recorder | None) -> None:
+        with suppress(Halted, Fatal):  # reported once, as the reason for stopping
+            for hand in hands:
+                try:
+                    await self._draft_until_sound(hand, recorder)
+                except Fatal:
+                    raise
+                except ProviderError as error:
+                    self.progress.missing[hand.id, 0] = str(error)
+                except StorageError as error:
+                    self.halt.set(str(error))
+
+    async def _draft_until_sound(self, hand: Hand, recorder: Recorder | None) -> None:
+        for _ in range(_DRAFTS):
+            writer = Writer(self._backend, self._gate, self.workbook.new_draft(hand.id))
+            try:
+                await self._write(writer, hand, recorder)
+                return
+            except Unmendable as fault:
+                writer.draft.drop(reason := str(fault))
+        self.progress.missing[hand.id, 0] = f"dropped: {reason}"
+
+    async def _write(self, writer: Writer, hand: Hand, recorder: Recorder | None) -> None:
+        scenario = await write_scenario(writer, self.order.workflow, hand)
+        intent = await write_intent(writer, scenario, hand)
+        rounds = await Dialogue(writer, scenario, intent, hand, self.order.turns[0]).write()
+        voice, clips = None, []
+        if recorder:
+            voice = recorder.voice_of(hand.number)
+            voiced = await recorder.record(writer, rounds, voice)
+            rounds, clips = [round for round, _ in voiced], [clip for _, clip in voiced]
+        if not rounds:
+            raise Unmendable("; ".join(writer.draft.losses) or "no interruption could be placed")
+        # The clips go first, so that a stored conversation always has its audio.
+        await anyio.to_thread.run_sync(self._place_clips, hand.id, clips)
+        row = conversation_row(writer.draft, scenario, intent, rounds, voice and Path(voice).name)
+        if self._file.add_row(row):
+            self.rows[hand.id] = row
+            self.progress.count_row(row)
+            if recorder:
+                shutil.rmtree(recorder.takes / hand.id, ignore_errors=True)
+
+    def _place_clips(self, id: str, clips: list[Path]) -> None:
+        for turn, clip in enumerate(clips):
+            write_atomically(self.audio / id / f"{2 * turn + 1}.wav", clip.read_bytes())
+
+    @asynccontextmanager
+    async def open_baseline(self) -> AsyncIterator[Pipeline]:
+        """The baseline replies are an ordinary run of `infer`, under the same cost cap."""
+        model = self.order.baseline_model
+        plan = Plan(
+            # Not the stored baseline: a kill may have torn its last line, which the store mends.
+            dataset=load_dataset(self.path, baseline_responses=os.devnull),
+            jobs=(Job(name="baseline", model=model, responses=self.baseline),),
+            max_cost=self.order.max_cost,
+            dataset_only_grows=True,
+        )
+        self._gates.budget.add_earlier_spending(-self._baseline_cost)  # the pipeline counts it
+        async with open_pipeline(plan, self._gates) as pipeline:
+            yield pipeline

@@ -1,0 +1,110 @@
+"""Asks the generating model for one part, and has it mend an answer that breaks a rule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jinja2
+
+from ihbench_async.authoring.answers import Choices, check_choices, schema_of
+from ihbench_async.authoring.story import Part
+from ihbench_async.authoring.workbook import Draft
+from ihbench_async.backends.base import Backend, JsonSchema, Reply, Request, Turn
+from ihbench_async.backends.json_answers import parse_answer
+from ihbench_async.engine.estimates import reply_estimate
+from ihbench_async.files.digest import json_digest
+from ihbench_async.limits.deadline import deadline
+from ihbench_async.limits.gate import Gate
+
+P = TypeVar("P", bound=Part)
+
+REPAIRS = 2
+_SHOWN_BACK_CHARACTERS = 2000  # an answer that ran away must not overflow the context next time
+
+
+class Unmendable(Exception):
+    """The model could not make a sound part. The message says why."""
+
+
+@cache
+def templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("prompts")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+
+
+def _request(step: str, values: dict[str, Any]) -> Request:
+    template = templates().get_template(f"{step}.j2")
+    system, user = (
+        "".join(template.blocks[block](template.new_context(values))).strip()
+        for block in ("system", "user")
+    )
+    return Request(instructions=system, turns=(Turn(role="user", text=user),))
+
+
+@dataclass(frozen=True)
+class Writer:
+    backend: Backend
+    gate: Gate
+    draft: Draft
+
+    async def ask(
+        self,
+        step: str,
+        shape: type[P],
+        *,
+        check: Callable[[P], object] = lambda answer: None,
+        choices: Choices | None = None,
+        **values: Any,
+    ) -> P:
+        """`step` names the prompt, which is given `values` and nothing else."""
+        first = request = _request(step, values)
+        schema, faults = schema_of(shape, choices or {}), []
+        for _ in range(1 + REPAIRS):
+            text, ending = await self._answer(step, request, schema)
+            try:
+                if ending != "completed":
+                    raise ValueError(f"the answer was {ending}")
+                answer = parse_answer(shape, text)
+                check_choices(answer, choices or {})
+                check(answer)
+            except ValueError as fault:
+                faults.append(f"{step}: {fault}")
+                complaint = templates().get_template("_try_again.j2").render(fault=fault)
+                shown = Turn(role="assistant", text=text[:_SHOWN_BACK_CHARACTERS] or "{}")
+                again = (*first.turns, shown, Turn(role="user", text=complaint))
+                request = replace(first, turns=again)
+            else:
+                self.draft.repairs += faults
+                return answer
+        raise Unmendable(faults[-1])
+
+    async def ask_once_for_all(self, step: str, shape: type[P], **values: Any) -> P:
+        """For a part that conversations share: the first sound answer stands."""
+        workbook, key = self.draft.workbook, json_digest([step, repr(_request(step, values))])
+        async with workbook.being_shared[key]:
+            if key not in workbook.shared:
+                part = await self.ask(step, shape, **values)
+                workbook.add({"shared": key, "part": part.model_dump()})
+        return shape.model_validate(workbook.shared[key]["part"])
+
+    async def _answer(self, step: str, request: Request, schema: JsonSchema) -> tuple[str, str]:
+        backend = self.backend
+
+        async def call() -> Reply:
+            if not backend._reply_has_deadline:
+                return await backend._reply_as_json(request, schema)
+            with deadline(backend.config.timeout_s, "waiting for the answer"):
+                return await backend._reply_as_json(request, schema)
+
+        said = [request.instructions, *(turn.text for turn in request.turns)]
+        estimate = reply_estimate(backend.config, sum(map(len, said)), 0)
+        entry = await self.draft.answer(step, [said, schema], self.gate, call, estimate=estimate)
+        return entry["answer"], entry["ending"]
