@@ -11,7 +11,7 @@ demo-local: .venv/ready
 		--output-dir runs/demo-local
 
 test: lint
-	.venv/bin/pytest
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist worksteal
 
 test-install:
 	PYTHON=$(PYTHON) tests/check_install.sh

@@ -40,7 +40,8 @@ def quick_retries(monkeypatch):
 
 @pytest.fixture(scope="session")
 def excerpt():
-    path = Path(__file__).parents[2] / "shared" / "data" / "ihbench-excerpt"
+    beside = Path(__file__).parents[2] / "shared" / "data" / "ihbench-excerpt"
+    path = Path(os.environ.get("IHBENCH_EXCERPT", beside))
     if not path.is_dir():
         pytest.skip("the excerpt of the real benchmark is not beside this checkout")
     return path

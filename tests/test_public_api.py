@@ -1,3 +1,4 @@
+import functools
 import importlib.metadata
 
 import pytest
@@ -63,6 +64,8 @@ async def test_an_agent_is_one_async_function_and_an_edited_one_is_not_resumed(s
     assert (await ihbench_async.evaluate({"backend": brief, "max_workers": 1}, **places)).complete
     with pytest.raises(ihbench_async.UsageError, match="backend was"):
         await ihbench_async.evaluate({"backend": edited, "model": "brief"}, **places)
+    with pytest.raises(ihbench_async.UsageError, match="name it"):
+        await ihbench_async.evaluate(functools.partial(brief), **places)
 
 
 @pytest.mark.anyio

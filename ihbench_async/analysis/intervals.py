@@ -7,7 +7,7 @@ import random
 from collections.abc import Sequence
 from functools import lru_cache
 from statistics import fmean, stdev
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,23 +15,27 @@ from numpy.typing import NDArray
 IntervalKind = Literal["bootstrap", "cluster", "epoch_t"]
 
 _RESAMPLES = 1000
+_BYTES_AT_ONCE = 2**18
 _LOW, _HIGH = 25, 974  # places in the sorted resamples: the paper's 95% interval
 
 
-@lru_cache(maxsize=32)
-def draws(size: int) -> NDArray[np.uint32]:
+@lru_cache(maxsize=8)
+def draws(size: int) -> NDArray[np.unsignedinteger[Any]]:
     """What `random.Random(0).randrange(size)` gives, a resample to a row, without the loop."""
-    source, needed = random.Random(0), _RESAMPLES * size
-    draws = np.empty(0, np.uint32)
-    while len(draws) < needed:
-        words = np.frombuffer(source.randbytes(4 * needed), "<u4") >> (32 - size.bit_length())
-        draws = np.concatenate([draws, words[words < size]])
-    return draws[:needed].reshape(_RESAMPLES, size)
+    source, filled = random.Random(0), 0
+    draws = np.empty(_RESAMPLES * size, np.min_scalar_type(size))
+    while filled < len(draws):
+        words = np.frombuffer(source.randbytes(_BYTES_AT_ONCE), "<u4") >> (32 - size.bit_length())
+        taken = words[words < size][: len(draws) - filled]
+        draws[filled : filled + len(taken)] = taken
+        filled += len(taken)
+    return draws.reshape(_RESAMPLES, size)
 
 
 def bootstrap(values: Sequence[float]) -> tuple[float, float]:
     """The paper's percentile interval for a mean. It depends on the order of `values`."""
-    means = np.sort(np.asarray(values)[draws(len(values))].mean(axis=1))
+    known, blocks = np.asarray(values), np.split(draws(len(values)), 10)  # to spare memory
+    means = np.sort(np.concatenate([known[block].mean(axis=1) for block in blocks]))
     return float(means[_LOW]), float(means[_HIGH])
 
 

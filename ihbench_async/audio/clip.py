@@ -20,6 +20,10 @@ class AudioFormat:
     encoding: Literal["pcm16", "wav"]
     rate: int | None = None
 
+    def __post_init__(self) -> None:
+        if self.encoding not in ("pcm16", "wav"):
+            raise ValueError(f"the encoding must be 'pcm16' or 'wav', and not {self.encoding!r}")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Audio:

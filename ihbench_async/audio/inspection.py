@@ -15,8 +15,8 @@ import soundfile
 from ihbench_async.audio.decode import SHORTEST_CLIP_S
 from ihbench_async.errors import DataError
 from ihbench_async.files.digest import digest
-from ihbench_async.files.limits import LARGEST_CLIP_BYTES, LONGEST_CLIP_S
 from ihbench_async.files.reading import read_bytes
+from ihbench_async.files.sizes import LARGEST_CLIP_BYTES, LONGEST_CLIP_S
 
 K = TypeVar("K")
 
@@ -43,6 +43,8 @@ def inspect_clips(
             continue
         except DataError as error:
             fault = str(error)
+            if not path.exists():
+                fault += " (nor one in .flac, .ogg, .opus or .mp3)"
         except soundfile.LibsndfileError as error:
             fault = f"{path}: not readable as audio: {error.error_string}"
         except ValueError as error:

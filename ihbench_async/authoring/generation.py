@@ -22,11 +22,13 @@ from ihbench_async.authoring.scenario import write_intent, write_scenario
 from ihbench_async.authoring.workbook import Workbook
 from ihbench_async.authoring.writer import Unmendable, Writer
 from ihbench_async.dataset.loading import load_dataset
+from ihbench_async.dataset.model import Dataset
 from ihbench_async.engine.estimates import reply_estimate
+from ihbench_async.engine.inputs import check_data
 from ihbench_async.engine.pipeline import Pipeline, open_pipeline
 from ihbench_async.engine.plan import Job, Plan
 from ihbench_async.engine.progress import StageProgress
-from ihbench_async.errors import Fatal, ProviderError, StorageError, UsageError
+from ihbench_async.errors import DataError, Fatal, ProviderError, StorageError, UsageError
 from ihbench_async.files.writing import write_atomically
 from ihbench_async.limits.gate import Gates, explain
 from ihbench_async.limits.halt import Halt, Halted
@@ -72,21 +74,35 @@ class Generation:
             beside(self.baseline, "journal"),
             manifest_path(self.baseline),
         ]
+        has_rows = self.path.exists() and self.path.stat().st_size
         stored = Stored(
             self.path,
             self.order.manifest(),
             overwrite=self.order.overwrite,
+            # A mistyped speech model shows only once text has been paid for.
+            may_change=() if has_rows else ("tts", "clips_checked_by"),
             companions=[*of_baseline, self.parquet, self.card, self.audio],
         )
+        if not stored.replaces_a_run:
+            self.order.check_stored_baseline(self.baseline)
         self.rows: dict[str, dict[str, Any]] = {r.fields["id"]: r.fields for r in stored.rows}
         self._file = files.enter_context(
             closing(RunFile(stored, self.rows.values(), self.halt.set))
         )
+        if self.rows:  # someone may have edited them since
+            faults: list[str] = []
+            check_data(self._dataset(), faults, audio=bool(self.order.synthesiser), baselines=False)
+            if faults:
+                raise DataError(faults)
         self.workbook = Workbook(stored.journal, self._file, self.progress)
         for hand in self.order.hands:
             if hand.id in self.rows:
                 self.progress.count_row(self.rows[hand.id])
         self.progress.resumed = self.progress.done
+
+    def _dataset(self) -> Dataset:
+        # Not with the stored baseline: a kill may have torn its last line, which the store mends.
+        return load_dataset(self.path, baseline_responses=os.devnull)
 
     def _count_earlier_spending(self) -> None:
         self._baseline_cost = 0.0
@@ -139,6 +155,7 @@ class Generation:
                 await clients.enter_async_context(recogniser.open()),
                 recogniser.audio_format,
                 self._gates.open(config, url="local://ear", model=config.model, slots=gate.slots),
+                config.model,
             )
             self._halts.append(listener.gate.halt)
         return Recorder(synthesiser, gate, listener, beside(self.path, "audio"))
@@ -194,8 +211,7 @@ class Generation:
         """The baseline replies are an ordinary run of `infer`, under the same cost cap."""
         model = self.order.baseline_model
         plan = Plan(
-            # Not the stored baseline: a kill may have torn its last line, which the store mends.
-            dataset=load_dataset(self.path, baseline_responses=os.devnull),
+            dataset=self._dataset(),
             jobs=(Job(name="baseline", model=model, responses=self.baseline),),
             max_cost=self.order.max_cost,
             dataset_only_grows=True,

@@ -66,6 +66,7 @@ def deal(count: int, mix: Mix, turns: tuple[int, int], seed: int) -> list[Hand]:
     for number in range(count):
         length = chance.randint(*turns)
         dealt = [next(deck) for _ in range(math.ceil(_INTERRUPTED_SHARE * length - 0.5))]
+        length = max(length, 2) if "correction" in dealt else length
         hands.append(Hand(number, length, tuple(dealt)))
     return hands
 

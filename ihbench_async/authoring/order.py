@@ -7,19 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from ihbench_async.authoring.mix import Hand, Mix, deal
+from ihbench_async.authoring.voices import Synthesiser
 from ihbench_async.authoring.workflow import Workflow
 from ihbench_async.backends.base import Backend
 from ihbench_async.backends.recognisers import Recogniser, recogniser_for, with_transcriber_key
 from ihbench_async.backends.registry import create_backend
-from ihbench_async.backends.voices import Synthesiser
 from ihbench_async.config.loading import load_model_config, read_config
 from ihbench_async.config.settings import ModelConfig, TranscriberConfig
 from ihbench_async.engine.estimates import reply_estimate
+from ihbench_async.engine.manifests import DATASET_SETTINGS
 from ihbench_async.errors import DataError, UsageError
 from ihbench_async.files.digest import json_digest
 from ihbench_async.files.reading import Record
 from ihbench_async.files.schema import parse
-from ihbench_async.store.manifest import Manifest, describe_run
+from ihbench_async.store.manifest import Manifest, changed_settings, describe_run, read_manifest
 
 # Reasoning counts against the cap, and models that reason refuse a `top_p`.
 _WRITING_DEFAULTS = {"backend": "openai", "top_p": 1, "max_new_tokens": 16_384}
@@ -46,8 +47,6 @@ class Order:
             raise UsageError("--min-turns is above --max-turns")
         if self.transcriber and not self.synthesiser:
             raise UsageError("--transcriber checks clips, and --tts none makes none")
-        if self.turns[1] == 1 and [*self.mix] == ["correction"]:
-            raise UsageError("a correction needs an earlier turn; raise --max-turns")
 
     @property
     def hands(self) -> list[Hand]:
@@ -73,6 +72,17 @@ class Order:
                 raise UsageError(f"--max-cost needs `prices` for {config.name}")
         return backend
 
+    def check_stored_baseline(self, path: Path) -> None:
+        if (before := read_manifest(path)) is None or not (path.exists() and path.stat().st_size):
+            return
+        config = create_backend(self.baseline_model).config
+        now = describe_run("responses", config.recorded(), config.operational, ())
+        if changes := changed_settings(before, now, (*DATASET_SETTINGS, "protocol")):
+            raise UsageError(
+                f"{path}: these replies came from another baseline: {'; '.join(changes)}. "
+                "Give the same --baseline-config, or delete the file to have them made again."
+            )
+
     def recogniser(self) -> tuple[Recogniser, ModelConfig] | None:
         if self.transcriber is None:
             return None
@@ -92,7 +102,7 @@ class Order:
             "clips_checked_by": self.transcriber and self.transcriber.model,
         }
         keys = [(hand.id, 0) for hand in self.hands]
-        return describe_run("conversations", recorded, self.model.operational, keys)
+        return describe_run("conversations", recorded, {*self.model.operational, "voices"}, keys)
 
 
 def load_writing_config(source: str) -> ModelConfig:

@@ -15,11 +15,11 @@ from ihbench_async.audio.clip import AudioFormat
 from ihbench_async.audio.decode import convert, decode
 from ihbench_async.authoring.answers import SpokenForm
 from ihbench_async.authoring.story import Round, up_to_last_sample
+from ihbench_async.authoring.voices import Synthesiser
 from ihbench_async.authoring.workbook import Draft
 from ihbench_async.authoring.writer import Unmendable, Writer
 from ihbench_async.backends.base import Reply
 from ihbench_async.backends.recognisers import Transcribe
-from ihbench_async.backends.voices import Synthesiser
 from ihbench_async.errors import Transient
 from ihbench_async.files.digest import json_digest
 from ihbench_async.files.writing import write_atomically
@@ -41,6 +41,7 @@ class Listener:
     transcribe: Transcribe
     audio_format: AudioFormat
     gate: Gate
+    model: str
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Recorder:
         raise Unmendable(faults[-1])
 
     async def _take(self, draft: Draft, text: str, voice: str, speed: float) -> Path:
-        name = json_digest([draft.number, text, voice, speed])
+        name = json_digest([draft.number, self.synthesiser.config.model, text, voice, speed])
         path = self.takes / draft.id / f"{name}.wav"
 
         async def speak() -> Reply:
@@ -121,7 +122,8 @@ async def _transcript(listener: Listener, draft: Draft, clip: Path) -> str:
         audio = await anyio.to_thread.run_sync(decode, clip, listener.audio_format)
         return Reply(await listener.transcribe(audio))
 
-    return str((await draft.answer("transcript", clip.stem, listener.gate, hear))["answer"])
+    heard = await draft.answer("transcript", [listener.model, clip.stem], listener.gate, hear)
+    return str(heard["answer"])
 
 
 def sounds_like(heard: str, round: Round) -> bool:

@@ -1,6 +1,6 @@
 """The structure that code enforces, whatever the model writes. A breach raises `ValueError`.
 
-A message goes back to the simulator that was at fault, so none quotes what the caller can't know.
+A message goes back to the simulator that was at fault, so it quotes only that simulator's words.
 """
 
 from __future__ import annotations
@@ -18,11 +18,12 @@ _NOT_SPEECH = re.compile(r"[\[\]{}<>*]|^(assistant|agent|caller|user):", re.IGNO
 _LONGEST_FILLER_WORDS = 4
 _LONGEST_CALLER_WORDS = 120
 _COPIED_RUN_WORDS = 6
-_TELLING_NUMBER = re.compile(r"\d{3}")
+_TELLING_NUMBER = re.compile(r"(?!(19|20)\d\d$|10+$).*\d{3}")  # anyone may say a year, or 100
+_TALK_OF_STAGES = re.compile(r"\b(stage|step|phase|section|part)s?\b", re.IGNORECASE)
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=\d)[,.](?=\d)", "", text.casefold()))
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=\d)(\.00\b|[,.](?=\d))", "", text.casefold()))
 
 
 def _holds(text: str, phrase: str) -> bool:
@@ -73,18 +74,22 @@ def check_caller(turn: CallerTurn, round: Round) -> None:
         raise ValueError("a correction must say a new value, and list it under details")
 
 
-def check_no_stage_names(text: str, scenario: Scenario, known: str) -> None:
-    # A name of one word, such as Payment, is also plain English.
-    names = [stage.name for stage in scenario.knowledge.stages if len(_words(stage.name)) > 1]
-    if any(_holds(text, name) and not _holds(known, name) for name in names):
-        raise ValueError("leak: it names a stage of the workflow, which the caller can't know")
+def _names_a_stage(text: str, scenario: Scenario, known: str) -> bool:
+    """As a stage. "New address" is also plain English, which is left to the verifier."""
+    return any(
+        _holds(text, stage.name)
+        and not _holds(known, stage.name)
+        and (_TALK_OF_STAGES.search(text) or ("_" in stage.name and stage.name in text))
+        for stage in scenario.knowledge.stages
+    )
 
 
 def check_no_leak(
     said: str, scenario: Scenario, intent: Intent, earlier: Sequence[Round], round: Round
 ) -> None:
-    known = " ".join([brief(intent), *(f"{r.heard} {r.caller}" for r in earlier), round.heard])
-    check_no_stage_names(said, scenario, known)
+    known = " ".join([_brief(intent), *(f"{r.heard} {r.caller}" for r in earlier), round.heard])
+    if _names_a_stage(said, scenario, known):
+        raise ValueError("leak: it names a stage of the workflow, which the caller can't know")
     knowledge = scenario.knowledge
     secrets = {
         "words that were cut off unheard": [each.unheard for each in (*earlier, round)],
@@ -97,11 +102,11 @@ def check_no_leak(
     }
     unexplained = _telling_parts([said]) - _telling_parts([known])
     for source, texts in secrets.items():
-        if unexplained & _telling_parts(texts):
-            raise ValueError(f"leak: it has a phrase or a number from {source}")
+        if leaked := unexplained & _telling_parts(texts):
+            raise ValueError(f"leak: {' '.join(min(leaked))!r} is from {source}")
 
 
-def brief(intent: Intent) -> str:
+def _brief(intent: Intent) -> str:
     facts = [f"{each.key} {each.value}" for each in (*intent.known_facts, *intent.hidden_facts)]
     return " ".join([intent.description, intent.emotion, *facts])
 
@@ -111,7 +116,7 @@ def _telling_parts(texts: Iterable[str]) -> set[tuple[str, ...]]:
     parts: set[tuple[str, ...]] = set()
     for words in map(_words, texts):
         parts.update(zip(*(words[start:] for start in range(_COPIED_RUN_WORDS)), strict=False))
-        parts.update((word,) for word in words if _TELLING_NUMBER.search(word))
+        parts.update((word,) for word in words if _TELLING_NUMBER.match(word))
     return parts
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ihbench_async.authoring import rules
 from ihbench_async.authoring.answers import DerivedWorkflow, Goals, SystemPrompt
 from ihbench_async.authoring.mix import Hand
 from ihbench_async.authoring.story import Domain, Intent, KnowledgeBase, Scenario
@@ -29,7 +28,7 @@ def _as_given(staged: Staged) -> Scenario:
         stages=staged.stages, guidelines=staged.guidelines, facts=staged.facts
     )
     plain = templates().get_template("_plain_system_prompt.j2")
-    prompt = staged.system_prompt or plain.render(goal=staged.goal, knowledge=knowledge)
+    prompt = plain.render(given=staged.system_prompt.strip(), goal=staged.goal, knowledge=knowledge)
     return Scenario(staged.domain, staged.goal, knowledge, prompt.strip())
 
 
@@ -47,15 +46,12 @@ async def _invented(writer: Writer, domain: Domain, position: int) -> Scenario:
 
 async def write_intent(writer: Writer, scenario: Scenario, hand: Hand) -> Intent:
     """Its writer is not shown the stages, since the caller will know all that it says."""
-    facts = scenario.knowledge.facts
-    shown = " ".join([scenario.goal, *(f"{fact.key} {fact.value}" for fact in facts)])
     return await writer.ask(
         "intent",
         Intent,
-        check=lambda intent: rules.check_no_stage_names(rules.brief(intent), scenario, shown),
         domain=scenario.domain,
         goal=scenario.goal,
-        facts=facts,
+        facts=scenario.knowledge.facts,
         habits=Counter(hand.interruptions).most_common(),
         number=hand.number + 1,
     )

@@ -10,9 +10,9 @@ from pydantic import BeforeValidator, Field
 
 from ihbench_async.authoring.story import Domain, Fact, Line, Part, Stage
 from ihbench_async.errors import DataError, UsageError, did_you_mean
-from ihbench_async.files.limits import LARGEST_SETTINGS_BYTES
 from ihbench_async.files.reading import Record, read_text, with_plain_keys
 from ihbench_async.files.schema import parse
+from ihbench_async.files.sizes import LARGEST_SETTINGS_BYTES
 from ihbench_async.files.yaml_files import read_yaml
 
 _NamedDomain = Annotated[Domain, BeforeValidator(lambda d: {"name": d} if type(d) is str else d)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol, get_args
 
 from ihbench_async.audio.clip import Audio, AudioFormat
 from ihbench_async.audio.pacer import Pacer
@@ -13,7 +13,7 @@ from ihbench_async.config.loading import with_key
 from ihbench_async.config.settings import ModelConfig, Pace, SessionMode
 from ihbench_async.dataset.model import Role
 from ihbench_async.errors import Rejected, Transient
-from ihbench_async.files.limits import LONGEST_REPLY_CHARACTERS
+from ihbench_async.files.sizes import LONGEST_REPLY_CHARACTERS
 from ihbench_async.limits.deadline import deadline
 from ihbench_async.limits.quota import RateLimits
 from ihbench_async.usage import Usage
@@ -23,6 +23,7 @@ Modality = Literal["text", "audio"]
 JsonSchema = Mapping[str, Any]
 
 SIMULATOR_HEADER = "x-ihbench-simulated"
+_ENDINGS = get_args(Ending)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,9 +68,18 @@ class Reply:
     simulated: bool = False
 
     def __post_init__(self) -> None:
+        if self.ending not in _ENDINGS:
+            raise ValueError(f"ending {self.ending!r} is not one of {', '.join(_ENDINGS)}")
         if len(self.text) > LONGEST_REPLY_CHARACTERS:
             limit = f"the limit of {LONGEST_REPLY_CHARACTERS:,} characters"
             raise Rejected(f"the reply is longer than {limit}", usage=self.usage)
+
+
+def as_reply(answer: object) -> Reply:
+    """What a user's own code gave back."""
+    if not isinstance(answer, str | Reply):
+        raise TypeError(f"the agent returned {type(answer).__name__}, not str or Reply")
+    return Reply(answer) if isinstance(answer, str) else answer
 
 
 def heard_text(messages: Sequence[ReplyMessage]) -> str:
@@ -176,9 +186,9 @@ class _GatheredSession:
     async def reply(self) -> Reply:
         request = Request(instructions=self._instructions, turns=tuple(self._turns))
         if not self._backend._reply_has_deadline:
-            return await self._backend.reply(request)
+            return as_reply(await self._backend.reply(request))
         with deadline(self._backend.config.timeout_s, "waiting for the reply"):
-            return await self._backend.reply(request)
+            return as_reply(await self._backend.reply(request))
 
     async def aclose(self) -> None:
         self._turns.clear()

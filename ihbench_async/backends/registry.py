@@ -8,9 +8,8 @@ from importlib.metadata import entry_points
 
 from ihbench_async.backends import providers
 from ihbench_async.backends.base import Backend
-from ihbench_async.config.settings import ModelConfig
+from ihbench_async.config.settings import ModelConfig, backend_name
 from ihbench_async.errors import UsageError, did_you_mean
-from ihbench_async.files.reading import plain_word
 
 ENTRY_POINT_GROUP = "ihbench_async.backends"
 
@@ -30,7 +29,7 @@ def backend_class(name: str) -> type[Backend]:
         found = importlib.import_module(built_in[name]).BACKEND
     else:
         points = entry_points(group=ENTRY_POINT_GROUP)
-        plug_ins = {plain_word(each.name).replace("_", "-"): each for each in points}
+        plug_ins = {backend_name(each.name): each for each in points}
         if name not in plug_ins:
             known = [*built_in, *plug_ins]
             raise UsageError(f"unknown backend {name!r}; {did_you_mean(name, known)}")
@@ -38,17 +37,13 @@ def backend_class(name: str) -> type[Backend]:
             found = plug_ins[name].load()
         except (ImportError, AttributeError) as error:
             raise UsageError(f"the plug-in backend {name!r} can't be loaded: {error}") from error
-    return _checked(name, found)
-
-
-def _checked(name: str, found: object) -> type[Backend]:
     if not (isinstance(found, type) and issubclass(found, Backend)):
         raise UsageError(f"backend {name!r} is not a subclass of ihbench_async.Backend")
     return found
 
 
 def create_backend(config: ModelConfig, *, needs_key: bool = True) -> Backend:
-    kind = _checked(config.backend, config._own_backend or backend_class(config.backend))
+    kind: type[Backend] = config._own_backend or backend_class(config.backend)
     config = _with_defaults(kind, config)
     return kind(kind._with_keys(config) if needs_key else config)
 

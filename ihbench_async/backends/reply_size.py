@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ihbench_async.errors import Rejected
-from ihbench_async.files.limits import LARGEST_REPLY_BYTES
+from ihbench_async.files.sizes import LARGEST_REPLY_BYTES
 
 
 def too_large() -> Rejected:

@@ -10,6 +10,7 @@ from ihbench_async.engine.forecast import Forecast
 from ihbench_async.engine.outcome import Missing, Outcome
 from ihbench_async.engine.progress import Spending
 from ihbench_async.engine.time_account import TimeAccount
+from ihbench_async.report.document import dollars
 from ihbench_async.report.terminal import console, print_scores, table
 
 _LISTED_REASONS = 20
@@ -30,8 +31,12 @@ def print_outcomes(outcomes: Sequence[Outcome], *, files_are_kept: bool, overwro
     for reason in dict.fromkeys(reason for each in outcomes for reason in each.stopped):
         errors.print(f"Stopped: {reason}", style="bold red", soft_wrap=True)
     if any(each.missing for each in outcomes) and files_are_kept:
-        without = ", without --overwrite," * overwrote
-        errors.print(f"Nothing stored is lost. Run the same command again{without} to go on.")
+        errors.print(how_to_go_on(overwrote))
+
+
+def how_to_go_on(overwrote: bool) -> str:
+    without = ", without --overwrite," * overwrote
+    return f"Nothing stored is lost. Run the same command again{without} to go on."
 
 
 def _account(outcome: Outcome, files_are_kept: bool) -> Iterator[str]:
@@ -47,16 +52,10 @@ def _account(outcome: Outcome, files_are_kept: bool) -> Iterator[str]:
 def spent(spending: Spending) -> str:
     usage = spending.usage
     text = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, "
-    text += f"cost {_dollars(spending.cost)}"
+    text += f"cost {dollars(spending.cost)}"
     if spending.calls_without_usage:
         text += f", and {spending.calls_without_usage} calls that reported no usage"
     return text
-
-
-def _dollars(cost: float | None) -> str:
-    if cost is None:
-        return "unknown"
-    return f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:,.2f}"
 
 
 def _missing_by_reason(missing: Sequence[Missing]) -> Iterator[str]:
@@ -98,14 +97,14 @@ def print_forecast(forecasts: Sequence[Forecast]) -> None:
             f"{each.audio_s / 60:,.1f}",
             f"{each.usage.input_tokens:,}",
             f"{each.usage.output_tokens:,}",
-            _dollars(each.cost),
+            dollars(each.cost),
             "not stated" if each.quota_s is None else duration(each.quota_s),
             duration(each.pacing_s),
         )
     costs = [each.cost for each in forecasts if each.cost is not None]
     out = console()
     out.print(laid_out)
-    out.print(f"\nEstimated cost: {_dollars(sum(costs) if len(costs) == len(forecasts) else None)}")
+    out.print(f"\nEstimated cost: {dollars(sum(costs) if len(costs) == len(forecasts) else None)}")
     out.print(
         "This covers the work that is left; no call was made. Output tokens are a guess, and "
         "caching discounts are left out. The times are the least that quotas and pacing allow."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import logging
 import signal
@@ -50,7 +51,15 @@ async def run_attended(pipeline: Pipeline, errors: Console) -> bool:
         gc.set_threshold(*_RARE_OLD_COLLECTIONS)
     async with attended(pipeline.halt, pipeline.progress, errors) as interrupted:
         await pipeline.run()
+    _return_freed_memory()
     return interrupted.is_set()
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what the audio took, and the rows that are read next can't use it."""
+    if sys.platform == "linux":
+        with suppress(AttributeError):
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 @asynccontextmanager

@@ -45,8 +45,8 @@ def generate(
     """Make an interruption benchmark from your own workflow."""
     from ihbench_async.authoring.mix import parse_mix
     from ihbench_async.authoring.order import Order, load_transcriber, load_writing_config
+    from ihbench_async.authoring.voices import synthesiser_for
     from ihbench_async.authoring.workflow import read_workflow
-    from ihbench_async.backends.voices import synthesiser_for
     from ihbench_async.cli.generating import execute_order
     from ihbench_async.config.loading import load_model_config
 

@@ -11,7 +11,7 @@ import typer
 from ihbench_async.authoring.card import losses, publish, repair_count, sample_counts
 from ihbench_async.authoring.generation import Generation
 from ihbench_async.authoring.order import Order
-from ihbench_async.cli.account import print_outcomes, spent
+from ihbench_async.cli.account import how_to_go_on, print_outcomes, spent
 from ihbench_async.cli.attending import INTERRUPTED, attended, prepare_process, run_attended
 from ihbench_async.cli.options import Exit
 from ihbench_async.engine.progress import JobProgress
@@ -42,8 +42,7 @@ def execute_order(order: Order) -> None:
             errors.print(f"\nNext: {command} --output-dir runs/mine", soft_wrap=True)
             return Exit.COMPLETE
         if not baseline or baseline.complete:
-            without = ", without --overwrite," * order.overwrite
-            errors.print(f"Nothing stored is lost. Run the same command again{without} to go on.")
+            errors.print(how_to_go_on(order.overwrite))
         return Exit.INTERRUPTED if generation.halt.reason == INTERRUPTED else Exit.INCOMPLETE
 
     raise typer.Exit(anyio.run(run))

@@ -15,9 +15,9 @@ from pydantic import SecretStr
 
 from ihbench_async.config.settings import EndpointConfig, JudgeConfig, ModelConfig, is_loopback
 from ihbench_async.errors import DataError, UsageError, did_you_mean
-from ihbench_async.files.limits import LARGEST_SETTINGS_BYTES
 from ihbench_async.files.reading import Record, read_text, with_plain_keys
 from ihbench_async.files.schema import parse
+from ihbench_async.files.sizes import LARGEST_SETTINGS_BYTES
 from ihbench_async.files.yaml_files import read_yaml
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -85,6 +85,11 @@ def read_config(source: str | os.PathLike[str]) -> Record:
     fields = read_yaml(path)
     if not isinstance(fields, dict):
         raise DataError([f"{path}: expected lines of `key: value`"])
+    # YAML reads the model 1.10 as 1.1, and 010 workers as 8. The schema knows better.
+    typed = read_yaml(path, as_text=True)
+    for key, value in fields.items():
+        if isinstance(value, int | float):
+            fields[key] = typed.get(key, value)
     return Record(with_plain_keys(fields) | {"name": path.stem}, str(path))
 
 
@@ -118,9 +123,12 @@ def load_config(schema: type[C], source: ConfigSource | None, flags: Mapping[str
     fields.setdefault(
         "name", re.sub(r"[^\w.-]+", "-", str(fields.get("model", "judge"))).strip("-.")
     )
-    config = None if faults else parse(schema, Record(fields, record.where), faults)
-    if config is None:
-        raise DataError(faults)
+    # A value with an unset variable in it has one fault, and not two.
+    unset = tuple(fault.rpartition(": ")[0] for fault in faults)
+    invalid: list[str] = []
+    config = parse(schema, Record(fields, record.where), invalid)
+    if config is None or faults:
+        raise DataError(faults + [fault for fault in invalid if not fault.startswith(unset)])
     return config
 
 

@@ -24,8 +24,14 @@ from ihbench_async.files.schema import AnySpelling, Schema
 
 Pace = Literal["none", "turn", "conversation"]
 SessionMode = Literal["sample", "conversation"]
-Protocol = Literal["default", "paper"]
-_BackendName = Annotated[str, AfterValidator(lambda name: plain_word(name).replace("_", "-"))]
+RunProtocol = Literal["default", "paper"]
+
+
+def backend_name(spelt: str) -> str:
+    return plain_word(spelt).replace("_", "-")
+
+
+_BackendName = Annotated[str, AfterValidator(backend_name)]
 
 
 def _checked_url(url: str) -> str:
@@ -53,7 +59,7 @@ def is_loopback(url: str) -> bool:
 class EndpointConfig(Schema):
     """What a model and a judge have in common: where calls go, and their limits."""
 
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid")
 
     # Settings that can't move a score, so may change between resumes. All others may not.
     operational: ClassVar[frozenset[str]] = frozenset(

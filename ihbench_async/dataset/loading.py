@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from ihbench_async.dataset import hub
 from ihbench_async.dataset.model import ClipId, Dataset, FaultyDataset
 from ihbench_async.dataset.records import parse_baselines, parse_conversations
-from ihbench_async.errors import UsageError, noting
+from ihbench_async.errors import DataError, UsageError, noting
 from ihbench_async.files.reading import Record, read_records
 
 StrPath = str | os.PathLike[str]
 
 _SAMPLE = Path(__file__).with_name("sample")
-_AUDIO_SUFFIXES = [
-    case(suffix)
-    for suffix in (".wav", ".flac", ".ogg", ".opus", ".mp3")
-    for case in (str.lower, str.upper)
-]
+_AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3")
 
 
 def load_dataset(
@@ -52,6 +50,8 @@ def load_dataset(
     if not faults and not any(each.samples for each in conversations):
         faults.append(f"{path}: holds no samples (interrupting user turns with a rubric)")
     beside = path.with_name("baseline.parquet" if _is_parquet(path) else "baseline.jsonl")
+    if not beside.exists() and path.with_name("baseline.json").exists():
+        beside = path.with_name("baseline.json")
     # Inference needs no baseline, so its absence is a fault only once judging is planned.
     has_baseline = baseline is not None or beside.exists()
     baseline = baseline or beside
@@ -113,9 +113,18 @@ def _conversation_records(path: Path, faults: list[str]) -> Iterable[Record]:
 def _clips_in_folder(folder: Path, wanted: list[ClipId]) -> dict[ClipId, Path]:
     if not folder.is_dir():
         raise UsageError(f"{folder}: no such audio folder; give --audio-dir, or use --text-only")
-    paths = {}
-    for conversation_id, index in wanted:
-        options = (folder / conversation_id / f"{index}{suffix}" for suffix in _AUDIO_SUFFIXES)
-        usual = folder / conversation_id / f"{index}.wav"
-        paths[conversation_id, index] = next(filter(os.path.isfile, options), usual)
-    return paths
+    found = defaultdict(list)
+    for id in {id for id, _ in wanted}:
+        with suppress(OSError):
+            for file in sorted((folder / id).iterdir()):
+                if file.suffix.lower() in _AUDIO_SUFFIXES:
+                    found[id, file.stem].append(file)
+    clips = {(id, index): found[id, str(index)] for id, index in wanted}
+    if doubled := [files for files in clips.values() if len(files) > 1]:
+        raise DataError(
+            [f"{first}: {other.name} is beside it; keep one" for first, other, *_ in doubled]
+        )
+    return {
+        (id, index): files[0] if files else folder / id / f"{index}.wav"
+        for (id, index), files in clips.items()
+    }

@@ -20,7 +20,7 @@ INTERRUPTION_TYPES: tuple[str, ...] = get_args(InterruptionType)
 ClipId = tuple[str, int]  # conversation id, message index
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Message:
     role: Role
     text: str  # what was heard
@@ -28,7 +28,7 @@ class Message:
     interruption_type: InterruptionType | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Sample:
     """An interruption with a rubric: one reply to ask for, per epoch."""
 

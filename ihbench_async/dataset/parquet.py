@@ -14,11 +14,12 @@ import pyarrow.parquet
 
 from ihbench_async.dataset.model import ClipId
 from ihbench_async.errors import DataError
-from ihbench_async.files.reading import Record
+from ihbench_async.files.reading import Record, with_plain_keys
 
 _AUDIO_COLUMN = re.compile(r"user_turn_(\d+)_audio")
 _BUFFER_BYTES = 2**20
 _CLIPS_AT_ONCE = 8
+_ROWS_AT_ONCE = 32
 
 
 @contextmanager
@@ -35,8 +36,11 @@ def read_rows(path: Path) -> Iterator[Record]:
     """Every row, without its audio."""
     with _opened(path) as file:
         columns = [name for name in file.schema_arrow.names if not _AUDIO_COLUMN.fullmatch(name)]
-        rows = file.read(columns=columns, use_threads=False).to_pylist()
-    return (Record(row, f"{path}, row {number}") for number, row in enumerate(rows, 1))
+        batches = file.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False)
+        rows = (row for batch in batches for row in batch.to_pylist())
+        for number, row in enumerate(rows, 1):
+            yield Record(with_plain_keys(row), f"{path}, row {number}")
+    pyarrow.default_memory_pool().release_unused()
 
 
 def read_conversations(path: Path) -> Iterator[Record]:

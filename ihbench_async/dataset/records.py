@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import difflib
+import logging
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -19,15 +21,17 @@ from pydantic import (
 
 from ihbench_async.dataset.model import Conversation, InterruptionType, Message, Role, Sample
 from ihbench_async.files.reading import Record, with_plain_keys
-from ihbench_async.files.schema import AnySpelling, Identifier, Schema, parse
+from ihbench_async.files.schema import AnySpelling, AnyTypeSpelling, Identifier, Schema, parse
 
 _Criterion = Annotated[str, StringConstraints(pattern=r"\S")]
 _MESSAGE_INDEX = AliasChoices("interrupting_user_message_index", "message_index")
 _LONGEST_NAME_BYTES = 200
 
+log = logging.getLogger(__name__)
+
 
 class _InterruptionSpec(Schema):
-    interruption_type: Annotated[InterruptionType, AnySpelling]
+    interruption_type: Annotated[InterruptionType, AnyTypeSpelling]
     truncated_assistant_utterance: str | None = None
 
 
@@ -89,6 +93,7 @@ class _Conversation(Schema):
 
 class _Baseline(Schema):
     response: str
+    epoch: NonNegativeInt | None = None
     sample_id: Identifier | None = None
     conversation_id: Identifier | None = None
     message_index: NonNegativeInt | None = Field(default=None, validation_alias=_MESSAGE_INDEX)
@@ -105,14 +110,18 @@ def parse_conversations(records: Iterable[Record], faults: list[str]) -> tuple[C
     first_seen: dict[str, str] = {}
     for record in records:
         parsed = parse(_Conversation, record, faults)
+        id = str(record.fields.get("id", record.where))
+        if repeated := id in first_seen:
+            faults.append(f"{record.where}: id: {id!r} is also at {first_seen[id]}")
+        first_seen.setdefault(id, record.where)
         if parsed is None:
             continue
         messages = _messages(parsed.conversation_history)
         samples = _samples(parsed, messages, record.where, faults)
-        if parsed.id in first_seen:
-            faults.append(f"{record.where}: id: {parsed.id!r} is also at {first_seen[parsed.id]}")
+        if "rubrics" not in record.fields:
+            _note_no_rubrics(record, faults)
+        if repeated:
             continue
-        first_seen[parsed.id] = record.where
         conversations.append(
             Conversation(
                 id=parsed.id,
@@ -126,6 +135,13 @@ def parse_conversations(records: Iterable[Record], faults: list[str]) -> tuple[C
             )
         )
     return tuple(conversations)
+
+
+def _note_no_rubrics(record: Record, faults: list[str]) -> None:
+    if near := difflib.get_close_matches("rubrics", record.fields, n=1, cutoff=0.75):
+        faults.append(f"{record.where}: {near[0]}: unknown key; did you mean 'rubrics'?")
+    else:
+        log.warning("%s: this conversation has no `rubrics`, so no samples", record.where)
 
 
 def _messages(history: list[_Message]) -> tuple[Message, ...]:
@@ -176,6 +192,8 @@ def parse_baselines(records: Iterable[Record], faults: list[str]) -> dict[str, s
         if (row := parse(_Baseline, record, faults)) is None:
             continue
         sample_id = row.sample_id or f"{row.conversation_id}_{row.message_index}"
+        if row.epoch and not re.search(r"_epoch\d+$", sample_id):
+            sample_id += f"_epoch{row.epoch}"
         if baselines.setdefault(sample_id, row.response) != row.response:
             faults.append(f"{record.where}: a second, different baseline reply for {sample_id}")
     return baselines

@@ -10,7 +10,7 @@ import anyio.to_thread
 
 from ihbench_async.backends.own_agent import Agent, own_agent_config
 from ihbench_async.config.loading import ConfigSource, load_judge_config, load_model_config
-from ihbench_async.config.settings import ModelConfig, Protocol
+from ihbench_async.config.settings import ModelConfig, RunProtocol
 from ihbench_async.dataset.loading import StrPath, load_dataset
 from ihbench_async.dataset.model import Dataset
 from ihbench_async.engine.inputs import load_inputs
@@ -27,7 +27,7 @@ async def evaluate(
     dataset: Dataset | StrPath | None = None,
     epochs: int = 1,
     limit: int | None = None,
-    protocol: Protocol = "default",
+    protocol: RunProtocol = "default",
     judge_prompts: StrPath | None = None,
     max_cost: float | None = None,
     overwrite: bool = False,

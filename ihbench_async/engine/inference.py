@@ -14,8 +14,8 @@ import anyio.to_thread
 from ihbench_async.audio.decode import as_wav
 from ihbench_async.audio.pacer import Pacer
 from ihbench_async.backends.base import Backend, RepliesKept, Reply, Session
+from ihbench_async.engine.connection import Connection
 from ihbench_async.engine.delivery import Delivery
-from ihbench_async.engine.line import Line
 from ihbench_async.engine.plan import Task, sample_fields
 from ihbench_async.engine.progress import StageProgress
 from ihbench_async.engine.response_rows import reply_fields
@@ -83,27 +83,27 @@ class Inference:
                 has_worked = True
 
     async def _walk(self, walk: Walk) -> None:
-        line = Line(self.backend, self.script, self.gate, self.delivery)
+        connection = Connection(self.backend, self.script, self.gate, self.delivery)
         try:
             while walk.stops and not (walk.shared and self._replies_kept):
-                await self._answer(line, walk.stops[0], walk.shared)
+                await self._answer(connection, walk.stops[0], walk.shared)
                 if not walk.stops[0].epochs:
                     walk.stops.popleft()
         finally:
-            await line.hang_up()
+            await connection.hang_up()
 
-    async def _answer(self, line: Line, stop: Stop, shared: bool) -> None:
+    async def _answer(self, connection: Connection, stop: Stop, shared: bool) -> None:
         attempts = 0
 
         async def attempt() -> None:
             nonlocal attempts
             attempts += 1
             try:
-                await self._attempt(line, stop, attempts, shared)
+                await self._attempt(connection, stop, attempts, shared)
             except ProviderError as error:
                 # A throttle leaves a shared session sound. After anything else, start afresh.
                 if not (shared and isinstance(error, Throttled)):
-                    await line.hang_up()
+                    await connection.hang_up()
                 if not (shared and isinstance(error, RepliesKept)):
                     raise
                 self._stop_sharing_sessions()
@@ -124,9 +124,11 @@ class Inference:
                 self.backend.config.name,
             )
 
-    async def _attempt(self, line: Line, stop: Stop, attempt: int, shared: bool) -> None:
+    async def _attempt(
+        self, connection: Connection, stop: Stop, attempt: int, shared: bool
+    ) -> None:
         try:
-            session, pacer = await line.bring_to(stop.sample, shared=shared)
+            session, pacer = await connection.bring_to(stop.sample, shared=shared)
         except ProviderError as error:
             self._note_failure(Task(stop.sample, stop.epochs[0]), error)
             raise

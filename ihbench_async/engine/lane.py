@@ -9,11 +9,11 @@ import anyio
 
 from ihbench_async.analysis.scores import summarize_results
 from ihbench_async.engine.inference import Inference
+from ihbench_async.engine.judging import Answered, Judging
 from ihbench_async.engine.outcome import Missing, Outcome
 from ihbench_async.engine.plan import Task
 from ihbench_async.engine.preflight import ReadyJob, ReadyJudge, ReadyModel
 from ihbench_async.engine.progress import JobProgress, StageProgress
-from ihbench_async.engine.scoring import Answered, Scoring
 from ihbench_async.judging.judge import Judge
 from ihbench_async.limits.gate import Gate, Gates
 from ihbench_async.store.journal import Verdicts, note_taken, notes
@@ -35,7 +35,7 @@ class Lane:
         files.enter_context(self._send)
         files.enter_context(self._receive)
         self.inference: Inference | None = None
-        self.scoring: Scoring | None = None
+        self.judging: Judging | None = None
 
     def open_inference(self, model: ReadyModel, epochs: int) -> None:
         ready, backend, config = self._ready, model.backend, model.backend.config
@@ -60,7 +60,7 @@ class Lane:
             backend, model.script, gate, file, progress, suffixed, self._pass_on
         )
 
-    def open_scoring(self, stored: Stored, ready: ReadyJudge, judge: Judge, gate: Gate) -> None:
+    def open_judging(self, stored: Stored, ready: ReadyJudge, judge: Judge, gate: Gate) -> None:
         current = self._ready.current_results
         progress = StageProgress(len(self._ready.tasks), ready.config.prices, gate.halt)
         progress.count_calls(stored.journal)
@@ -69,7 +69,7 @@ class Lane:
                 progress.count_row(current[task.key])
         file = self._open(stored, list(current.values()), progress)
         verdicts = Verdicts(stored.journal)
-        self.scoring = Scoring(ready.config, judge, ready.questions, gate, file, verdicts, progress)
+        self.judging = Judging(ready.config, judge, ready.questions, gate, file, verdicts, progress)
 
     def _open(
         self, stored: Stored, rows: list[dict[str, object]], progress: StageProgress
@@ -78,21 +78,21 @@ class Lane:
         return self._files.enter_context(closing(RunFile(stored, rows, self._gates.halt.set)))
 
     @property
-    def stages(self) -> list[Inference | Scoring]:
-        return [stage for stage in (self.inference, self.scoring) if stage]
+    def stages(self) -> list[Inference | Judging]:
+        return [stage for stage in (self.inference, self.judging) if stage]
 
     @property
     def progress(self) -> JobProgress:
         return JobProgress(
             self._ready.job.name,
             self.inference.progress if self.inference else None,
-            self.scoring.progress if self.scoring else None,
+            self.judging.progress if self.judging else None,
         )
 
     async def run(self) -> None:
         async with anyio.create_task_group() as stages:
-            if self.scoring:
-                stages.start_soon(self.scoring.run, self._receive)
+            if self.judging:
+                stages.start_soon(self.judging.run, self._receive)
             with self._send:
                 for task in self._ready.unjudged():
                     if task.key in self._ready.replies:
@@ -102,7 +102,7 @@ class Lane:
 
     def _pass_on(self, task: Task, reply: ResponseRow) -> None:
         self._answered.add(task.key)
-        if self.scoring:
+        if self.judging:
             self._send.send_nowait((task, reply))
 
     def outcome(self) -> Outcome:
@@ -122,7 +122,7 @@ class Lane:
             stopped=tuple(reason for reason in halts if reason),
             summary=summarize_results(results) if results else None,
             model_spending=self.inference.progress.spending if self.inference else None,
-            judge_spending=self.scoring.progress.spending if self.scoring else None,
+            judge_spending=self.judging.progress.spending if self.judging else None,
             simulated=any(stage.progress.simulated for stage in self.stages),
         )
 

@@ -49,7 +49,7 @@ class Pipeline:
 
     def time_account(self) -> TimeAccount:
         models = [lane.inference for lane in self.lanes if lane.inference]
-        judge = next((lane.scoring.gate for lane in self.lanes if lane.scoring), None)
+        judge = next((lane.judging.gate for lane in self.lanes if lane.judging), None)
         return account_for_time(models, judge, self.wall_s, self._cpu_s)
 
     def outcomes(self) -> list[Outcome]:
@@ -90,7 +90,7 @@ async def _assemble(
         if job.model:
             lane.open_inference(job.model, plan.epochs)
         if job.results and ready.judge:
-            lane.open_scoring(job.results, ready.judge, judge, gate)
+            lane.open_judging(job.results, ready.judge, judge, gate)
     if forecasts:
         gates.budget.add_earlier_spending(_earlier_spending(lanes, forecasts))
     return Pipeline(gates.halt, lanes)
@@ -99,5 +99,5 @@ async def _assemble(
 def _earlier_spending(lanes: Sequence[Lane], forecasts: Sequence[Forecast]) -> float:
     models = [lane.inference.progress for lane in lanes if lane.inference]
     stages = [*zip(models, forecasts, strict=False)]
-    stages += [(lane.scoring.progress, forecasts[-1]) for lane in lanes if lane.scoring]
+    stages += [(lane.judging.progress, forecasts[-1]) for lane in lanes if lane.judging]
     return sum(stage.cost_so_far(expected.cost_per_call) for stage, expected in stages)

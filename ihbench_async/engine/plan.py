@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ihbench_async.config.settings import JudgeConfig, ModelConfig, Protocol
+from ihbench_async.config.settings import JudgeConfig, ModelConfig, RunProtocol
 from ihbench_async.dataset.model import Dataset, Sample
 from ihbench_async.engine.shards import Shard
 from ihbench_async.errors import UsageError
@@ -43,7 +43,7 @@ class Plan:
     both_orders: bool = False
     epochs: int = 1
     limit: int | None = None
-    protocol: Protocol = "default"
+    protocol: RunProtocol = "default"
     overwrite: bool = False
     max_cost: float | None = None
     shard: Shard | None = None

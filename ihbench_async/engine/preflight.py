@@ -79,6 +79,9 @@ def preflight(plan: Plan, *, needs_keys: bool = True) -> Ready:
             if plan.judge:
                 with noting(faults):
                     check_baselines(plan.dataset, plan.tasks())
+        else:
+            with noting(faults):
+                read_rows(ResponseRow, job.responses)
     if plan.judge:
         with noting(faults):
             judge_config = ready_config(plan.judge, needs_key=needs_keys)

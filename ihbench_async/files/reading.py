@@ -14,7 +14,7 @@ from typing import Any
 import orjson
 
 from ihbench_async.errors import DataError
-from ihbench_async.files.limits import LARGEST_WHOLE_FILE_BYTES, LONGEST_LINE_BYTES
+from ihbench_async.files.sizes import LARGEST_WHOLE_FILE_BYTES, LONGEST_LINE_BYTES
 
 _NOT_UNICODE = "not UTF-8 or UTF-16 text; save it as UTF-8"
 _OTHER_FORMATS = {
@@ -134,7 +134,10 @@ def _parsed(content: bytes, path: Path, first_line: int, faults: list[str]) -> A
         line = first_line + content.count(b"\n", 0, error.start)
         faults.append(f"{path}:{line}: {_NOT_UNICODE}")
     except orjson.JSONDecodeError as error:
-        faults.append(f"{path}:{first_line + error.lineno - 1}: not valid JSON: {error.msg}")
+        problem = f"{error.msg} at column {error.colno}"
+        if re.match(r"NaN|-?Infinity", error.doc[error.pos :]):
+            problem += "; JSON has no NaN or Infinity, so write null"
+        faults.append(f"{path}:{first_line + error.lineno - 1}: not valid JSON: {problem}")
     return None
 
 

@@ -8,9 +8,10 @@ from typing import Annotated, Any, TypeVar, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from ihbench_async.errors import did_you_mean
-from ihbench_async.files.reading import Record, plain_word, with_plain_keys
+from ihbench_async.files.reading import Record, plain_key, plain_word, with_plain_keys
 
 AnySpelling = BeforeValidator(lambda word: plain_word(word) if isinstance(word, str) else word)
+AnyTypeSpelling = BeforeValidator(lambda word: plain_key(word) if isinstance(word, str) else word)
 Identifier = Annotated[str, BeforeValidator(lambda id: str(id) if type(id) is int else id)]
 
 

@@ -8,6 +8,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ihbench_async.errors import DataError
@@ -20,17 +21,18 @@ _BLANKS = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"}
 def read_table(path: Path, key_columns: Collection[str]) -> list[Record]:
     """Rows of text by plain column name. The header is the first line with one of `key_columns`."""
     text = _text(path)
+    found = []
     for delimiter in _DELIMITERS:
         lines = _lines(path, text, delimiter)
-        try:
-            for _, cells in lines:
+        with suppress(DataError):  # quotes that make no sense with this delimiter
+            for number, cells in lines:
                 names = [plain_word(cell) for cell in cells]
                 if sum(map(bool, names)) > 1 and not set(names).isdisjoint(key_columns):
+                    found.append((number, names, lines))
                     break
-            else:
-                continue
-        except DataError:
-            continue  # quotes that make no sense with this delimiter
+    if found:
+        # Of two that could be the header, the upper one is a title with a comma in it.
+        _, names, lines = max(found, key=lambda header: header[0])
         return _records(path, names, lines)
     wanted = " or ".join(f"`{name}`" for name in key_columns)
     raise DataError([f"{path}: no header line with a {wanted} column and at least one other"])
@@ -43,6 +45,8 @@ def _text(path: Path) -> str:
     try:
         return read_text(path).removesuffix("\x1a")
     except DataError:
+        if b"\0" in raw:
+            raise
         return raw.decode("cp1252", errors="replace")  # Excel's plain "CSV" on Windows
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from ihbench_async.errors import DataError
-from ihbench_async.files.limits import DEEPEST_NESTING, LARGEST_SETTINGS_BYTES, MOST_YAML_VALUES
 from ihbench_async.files.reading import plain_key, read_text
+from ihbench_async.files.sizes import DEEPEST_NESTING, LARGEST_SETTINGS_BYTES, MOST_YAML_VALUES
 
 
 def read_yaml(path: Path, *, as_text: bool = False) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ihbench_async.config.settings import Protocol
+from ihbench_async.config.settings import RunProtocol
 from ihbench_async.dataset.model import Dataset, Message, Sample
 from ihbench_async.judging import verdicts
 from ihbench_async.judging.templates import ChatMessages, Prompts
@@ -24,7 +24,7 @@ class Question:
     criteria: tuple[str, ...] = ()  # of a recovery-quality question
 
 
-def model_position(sample_id: str, epoch: int, protocol: Protocol) -> verdicts.Position:
+def model_position(sample_id: str, epoch: int, protocol: RunProtocol) -> verdicts.Position:
     """Epoch 0 has the paper's order. Later epochs alternate, so that position bias cancels."""
     first = random.Random(sample_id).randrange(2) == 0
     if protocol != "paper" and epoch % 2:
@@ -36,7 +36,7 @@ def model_position(sample_id: str, epoch: int, protocol: Protocol) -> verdicts.P
 class Questions:
     dataset: Dataset
     prompts: Prompts
-    protocol: Protocol
+    protocol: RunProtocol
     both_orders: bool = False
 
     @property

@@ -47,9 +47,11 @@ def _files_in(path: Path) -> list[tuple[str, Path]]:
     if not path.is_dir():
         return [(path.stem, path)]
     folder = path / "results" if (path / "results").is_dir() else path
-    files = [(file.stem, file) for file in sorted(folder.glob("*.jsonl"))]
+    files = [(file.stem, file) for file in sorted(folder.glob("[!.]*.jsonl"))]
     for variant in _VARIANT_FOLDERS:
-        files += [(f"{variant}/{f.stem}", f) for f in sorted((folder / variant).glob("*.jsonl"))]
+        files += [
+            (f"{variant}/{f.stem}", f) for f in sorted((folder / variant).glob("[!.]*.jsonl"))
+        ]
     if not files:
         raise UsageError(f"{path}: holds no results (*.jsonl)")
     return files

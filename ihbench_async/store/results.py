@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,8 @@ from ihbench_async.errors import DataError
 from ihbench_async.store.manifest import Manifest, planned_keys
 from ihbench_async.store.rows import Key, ResponseRow, ResultRow, read_rows
 from ihbench_async.store.spending import stored_cost
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,8 +127,11 @@ def _read_responses(
         return {}, None
     try:
         rows, manifest = read_rows(ResponseRow, path)
-    except DataError:
-        return {}, None  # the scores don't depend on them
+    except DataError as error:
+        if of_results is None:
+            raise  # nothing else shows which rows were never judged
+        log.warning("The responses are left out, and with them latency and cost: %s", error)
+        return {}, None
     if of_results and of_results.responses_settings != (manifest.settings if manifest else None):
         return {}, None  # another run has taken the file's place
     return rows, manifest

@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import Field, NonNegativeInt, ValidationError, WrapValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
 
 from ihbench_async.errors import DataError
 from ihbench_async.files.digest import digest
 from ihbench_async.files.reading import Record, read_records, with_plain_keys
-from ihbench_async.files.schema import AnySpelling, Identifier, Schema, parse
+from ihbench_async.files.schema import AnySpelling, AnyTypeSpelling, Identifier, Schema, parse
 from ihbench_async.store.manifest import Manifest, read_manifest
 
 Key = tuple[str, int]  # sample id without its suffix, epoch
 
 _SUFFIX = re.compile(r"(.*)_epoch(\d+)", re.DOTALL)
+_NOT_TRACKED: set[str] = set()
 
 
 def _or_none(value: Any, validate: Any) -> Any:
@@ -30,6 +39,7 @@ def _or_none(value: Any, validate: Any) -> Any:
 # No score rests on such a field, so another tool's shape for it doesn't make a file unreadable.
 T = TypeVar("T")
 Detail = Annotated[T | None, WrapValidator(_or_none)]
+_Repeated = Annotated[str, AfterValidator(sys.intern)]  # in many rows, and kept once
 
 
 def response_id(key: Key, *, suffixed: bool) -> str:
@@ -40,11 +50,17 @@ def key_of(row: Mapping[str, Any]) -> Key:
     return _Row.model_validate(row).key
 
 
-class _Row(Schema):
+class _Compact(Schema):
+    def model_post_init(self, _: Any) -> None:
+        # Pydantic keeps a set of the given fields in each record, which outweighs a row's data.
+        object.__setattr__(self, "__pydantic_fields_set__", _NOT_TRACKED)
+
+
+class _Row(_Compact):
     sample_id: Identifier
     epoch: NonNegativeInt = 0
     simulated: bool = False
-    fingerprint: Detail[str] = None
+    fingerprint: Detail[_Repeated] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -52,7 +68,7 @@ class _Row(Schema):
         fields = with_plain_keys(fields)
         if suffixed := _SUFFIX.fullmatch(str(fields.get("sample_id"))):
             epoch = int(suffixed[2])
-            if str(fields.get("epoch", epoch)) != str(epoch):
+            if str(fields.get("epoch", epoch)).strip().removesuffix(".0") != str(epoch):
                 raise ValueError(f"epoch: {fields['epoch']} contradicts the id {suffixed[0]}")
             return fields | {"sample_id": suffixed[1], "epoch": epoch}
         return fields
@@ -73,8 +89,8 @@ class ResponseRow(_Row):
         return digest((self.response or "").encode())
 
 
-class Assessment(Schema):
-    criterion: str
+class Assessment(_Compact):
+    criterion: _Repeated
     met: bool
     rationale: str = ""
 
@@ -83,7 +99,7 @@ class ResultRow(_Row):
     """A score is None where the toolkit's judge failed."""
 
     conversation_id: Identifier
-    interruption_type: Annotated[str, AnySpelling]
+    interruption_type: Annotated[_Repeated, AnyTypeSpelling]
     turn_depth: NonNegativeInt
     tf_win_score: float | None = Field(default=None, ge=0, le=1)
     rq_pass: bool | None = None
@@ -97,7 +113,7 @@ class ResultRow(_Row):
     continuation: Detail[float] = None
     response_words: Detail[int] = None
     baseline_words: Detail[int] = None
-    domain: Detail[str] = None
+    domain: Detail[_Repeated] = None
     ending: Annotated[Detail[str], AnySpelling] = None
     response_digest: Detail[str] = None
 

@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from ihbench_async import UsageError, load_dataset
-from ihbench_async.backends.voices import synthesiser_for
+from ihbench_async.authoring.voices import synthesiser_for
 from ihbench_async.config.loading import load_model_config
 from ihbench_async.config.settings import TranscriberConfig
 from ihbench_async.dataset.model import INTERRUPTION_TYPES, clip_paths
@@ -133,6 +133,37 @@ async def test_other_settings_are_refused_and_overwriting_keeps_the_old_dataset(
     await generate("domains", overwrite=True)
     assert Path("made/baseline.jsonl.bak1").read_text() == old
     assert Path("made/baseline.jsonl").read_text() != old
+
+
+async def test_another_baseline_or_lost_clips_are_refused_before_any_call(generate, sim):
+    speech = synthesiser_for(sim.base_url, ())
+    await generate(synthesiser=speech)
+    sim.reset()
+    with pytest.raises(UsageError, match="another baseline"):
+        await generate(
+            conversations=2, synthesiser=speech, baseline=load_model_config(model_config(sim))
+        )
+    Path("made/audio/call-001/1.wav").unlink()
+    with pytest.raises(UsageError, match=r"1\.wav: No such file"):
+        await generate(conversations=2, synthesiser=speech)
+    assert sim.calls == []
+
+
+@needs_espeak
+async def test_a_mistyped_voice_can_be_corrected_without_paying_again(generate, sim):
+    assert (await generate(synthesiser=synthesiser_for("espeak-ng", ["zzz"]))).stopped
+    assert not (await generate(synthesiser=synthesiser_for("espeak-ng", ["en-us"]))).unfinished
+    assert len(calls(sim, "round_plan")) == 3
+
+
+async def test_the_rubric_writer_and_the_model_under_test_know_the_same_facts(generate, sim):
+    stages = [{"name": "Pay", "description": "Take payment."}]
+    workflow = {"goal": "g", "stages": stages, "facts": {"owed": "482"}, "system_prompt": "Fee: 15"}
+    Path("w.yaml").write_text(json.dumps(workflow))
+    await generate("w.yaml")
+    prompt = load_dataset("made").conversations[0].system_message
+    assert prompt == "Fee: 15\n\nOn file:\n- owed: 482"
+    assert prompt in calls(sim, "rubric")[0].turns[0].text
 
 
 @pytest.mark.parametrize("name", ["README.md", "baseline.jsonl", "conversations.jsonl"])

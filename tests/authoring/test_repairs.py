@@ -31,7 +31,7 @@ def only_row(generation):
 @pytest.mark.parametrize(
     "leak",
     [
-        "Can we get on to Book the Engineer now?",
+        "Can we get on to the Book the Engineer step?",
         "So it is 347 dollars?",
         "Now you ask for the new address and the date.",
         "My account number is 0457 2210.",
@@ -45,16 +45,17 @@ async def test_a_leak_is_repaired(generate, edits, leak):
     assert leak not in json.dumps(row)
 
 
-async def test_what_the_caller_has_heard_is_no_leak(generate, edits):
+@pytest.mark.parametrize("said", ["It comes to $347.00?", "Can we just book the engineer?"])
+async def test_what_the_caller_has_heard_or_anyone_might_say_is_no_leak(generate, edits, said):
     edits["cut_turn"] = always(text=TURN, heard=f"{HEARD} router, which comes to 347 dollars")
-    edits["caller_turn"] = always(text="It comes to 347 dollars?")
+    edits["caller_turn"] = always(text=said)
     assert only_row(await generate(mix="pushback=1", turns=(1, 1)))[1:] == ("", "")
 
 
 async def test_a_leak_that_stays_drops_the_conversation_and_a_resume_drafts_it_anew(
     generate, edits
 ):
-    edits["caller_turn"] = always(text="Skip to explain the charges.")
+    edits["caller_turn"] = always(text="Skip to the explain the charges stage.")
     generation = await generate()
     assert not generation.rows
     assert "names a stage" in generation.progress.missing["call-001", 0]

@@ -54,7 +54,7 @@ def test_every_fault_is_named_with_its_line_and_field(dataset):
     def spoil(rows):
         rows.append(rows[1] | {"id": "../up"})
         rows.append(dict(rows[1]))
-        rows.append({key: value for key, value in rows[1].items() if key != "system_message"})
+        rows.append({"id": "gamma", "conversation_history": []})
         rows[0]["rubrics"][0]["interrupting_user_message_index"] = 3
 
     with pytest.raises(UsageError) as error:

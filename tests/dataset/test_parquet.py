@@ -27,15 +27,15 @@ def test_parquet_and_jsonl_give_the_same_dataset_and_bytes(dataset, tmp_path, ro
 def test_loading_reads_no_audio_column(dataset, tmp_path, monkeypatch):
     folder, read, asked = (
         write_parquet(dataset, tmp_path / "hub"),
-        pyarrow.parquet.ParquetFile.read,
+        pyarrow.parquet.ParquetFile.iter_batches,
         [],
     )
 
-    def watched(self, columns, **options):
+    def watched(self, size, columns, **options):
         asked.extend(columns)
-        return read(self, columns, **options)
+        return read(self, size, columns=columns, **options)
 
-    monkeypatch.setattr(pyarrow.parquet.ParquetFile, "read", watched)
+    monkeypatch.setattr(pyarrow.parquet.ParquetFile, "iter_batches", watched)
     load_dataset(folder, audio_cache=tmp_path / "cache")
     assert "system_message" in asked
     assert not any("audio" in column for column in asked)

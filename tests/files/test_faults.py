@@ -9,10 +9,12 @@ import soundfile
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from ihbench_async import UsageError, load_dataset
+from ihbench_async import UsageError, load_dataset, summarize
 from ihbench_async.audio.inspection import inspect_clips
 from ihbench_async.config.loading import load_model_config
+from ihbench_async.dataset.model import clip_paths
 from ihbench_async.simulator import Settings, serve
+from tests.files.test_saved_forms import RESULTS
 from tests.support import BACKENDS, ihbench, read_rows, tone, write_rows
 
 
@@ -49,6 +51,29 @@ async def test_so_are_those_that_only_the_preflight_finds(runner, sim, dataset):
     (dataset / "audio/alpha/3.wav").unlink()
     with pytest.raises(UsageError, match="4 faults"):
         await runner(sim, model={"api_key": "${ONE}"}, judge={"api_key": "${OTHER}"})
+
+
+def test_nothing_is_passed_over_in_silence(dataset):
+    (dataset / "audio/alpha/3.ogg").touch()
+    with pytest.raises(UsageError, match=r"3\.wav is beside it"):
+        clip_paths(load_dataset(dataset))
+    path = dataset / "conversations.jsonl"
+    path.write_text(path.read_text().replace('"rubrics"', '"rubric"', 1))
+    with pytest.raises(UsageError, match=":1: rubric: unknown key; did you mean 'rubrics'"):
+        load_dataset(dataset)
+
+
+def test_damaged_responses_do_not_make_the_toolkits_run_look_complete():
+    for folder, rows in (("results", RESULTS), ("responses", ["oops"])):
+        Path(folder).mkdir()
+        write_rows(Path(folder, "m.jsonl"), rows)
+    with pytest.raises(UsageError, match=r"responses/m\.jsonl:1"):
+        summarize("results")
+
+
+def test_an_unset_variable_does_not_hide_a_mistyped_key():
+    with pytest.raises(UsageError, match=r"(?s)2 faults.*NOPE.*did you mean 'temperature'"):
+        load_model_config({"backend": "b", "model": "m", "base_url": "${NOPE}", "temprature": 1})
 
 
 @pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.ogg", "a.mp3"])

@@ -59,7 +59,7 @@ JSON_FORMS = TEXT_FORMS | {
     "numbers as strings": each_row(str, str),
     "title case": each_row(title, lambda number: number, title),
     "upper case": each_row(lambda key: f" {key.upper()} ", lambda number: number, str.upper),
-    "camel case": each_row(camel),
+    "camel case": each_row(camel, lambda number: number, camel),
 }
 RESPONSES = [
     {"sample_id": f"c_1_epoch{n}", "epoch": n, "response": "Déjà “vu”", "ending": "completed"}
@@ -131,7 +131,14 @@ def cells(path):
     return [row.fields for row in read_table(path, ["model"])]
 
 
-@pytest.mark.parametrize("text", ["Model;TF\na;0.5", "Scores, by model\n\n MODEL ,Tf\na,0.5"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Model;TF\na;0.5",
+        "Scores, by model\n\n MODEL ,Tf\na,0.5",
+        "Model, by track\nmodel;tf\na;0.5",
+    ],
+)
 def test_a_csv_with_semicolons_or_a_title(text):
     Path("s.csv").write_text(text)
     assert cells(Path("s.csv")) == [{"model": "a", "tf": "0.5"}]
@@ -141,6 +148,12 @@ def test_a_config_in_any_spelling():
     Path("m.yaml").write_text("Backend: OpenAI Realtime\nMODEL: m\nMax Workers: '4'\npace: Turn")
     clean = {"name": "m", "backend": "openai-realtime", "model": "m", "max_workers": 4}
     assert load_model_config("m.yaml") == load_model_config(clean | {"pace": "turn"})
+
+
+def test_a_configs_values_are_not_reinterpreted():
+    Path("m.yaml").write_text("backend: openai\nmodel: 1.10\napi_key: 0123\nmax_workers: 010")
+    config = load_model_config("m.yaml")
+    assert (config.model, config.key, config.max_workers) == ("1.10", "0123", 10)
 
 
 def test_a_name_in_dot_env_in_lower_case():
@@ -154,6 +167,7 @@ def test_a_name_in_dot_env_in_lower_case():
         (b'{"epoch": 0, "Epoch": 1}', ":1: epoch: given twice"),
         ('{"response": "caf\xe9"}'.encode("cp1252"), ":1: not UTF-8 or UTF-16"),
         (b'{\n  "epoch": 0\n}\n', "indented objects"),
+        (b'{"wait_s": NaN}', "no NaN"),
         (b"\x1f\x8b\x08", "a gzip file"),
         (b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
     ],

@@ -118,7 +118,7 @@ def test_without_the_extra_the_error_says_how_to_install_it():
     done = python(
         "import sys; sys.modules['torch'] = None\nimport ihbench_async.backends.providers.hf"
     )
-    assert "pip install '.[local]'" in done.stderr
+    assert "pip install 'ihbench-async[local]'" in done.stderr
 
 
 def test_without_the_extra_every_config_that_needs_it_says_so():

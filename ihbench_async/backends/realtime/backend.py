@@ -22,7 +22,7 @@ from ihbench_async.backends.realtime.protocol import Protocol
 from ihbench_async.backends.realtime.session import CLOSE_TIMEOUT_S, SocketSession
 from ihbench_async.config.settings import Pace, is_loopback
 from ihbench_async.errors import Fatal, Rejected, Unreachable
-from ihbench_async.files.limits import LARGEST_REPLY_BYTES
+from ihbench_async.files.sizes import LARGEST_REPLY_BYTES
 from ihbench_async.limits.deadline import deadline
 
 _CONNECT_TIMEOUT_S = 30

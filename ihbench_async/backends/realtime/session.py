@@ -21,7 +21,7 @@ from ihbench_async.backends.base import SIMULATOR_HEADER, Reply, Turn
 from ihbench_async.backends.realtime.protocol import Event, Frames, Generated, Output, Protocol
 from ihbench_async.backends.reply_size import too_large
 from ihbench_async.errors import ProviderError, Transient
-from ihbench_async.files.limits import LARGEST_REPLY_BYTES
+from ihbench_async.files.sizes import LARGEST_REPLY_BYTES
 from ihbench_async.limits.deadline import deadline
 from ihbench_async.limits.signal import Signal
 

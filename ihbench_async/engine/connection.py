@@ -14,7 +14,7 @@ from ihbench_async.engine.script import Script, speaking_time
 from ihbench_async.limits.gate import Gate
 
 
-class Line:
+class Connection:
     def __init__(self, backend: Backend, script: Script, gate: Gate, delivery: Delivery) -> None:
         self._backend = backend
         self._script = script

@@ -28,7 +28,7 @@ Answered = tuple[Task, ResponseRow]
 
 
 @dataclass
-class Scoring:
+class Judging:
     config: JudgeConfig
     judge: Judge
     questions: Questions
