@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import gc
 import logging
 import signal
 import sys
@@ -14,6 +12,7 @@ import anyio
 from rich.console import Console
 
 from ihbench_async.cli.display import NoticeHandler, show_progress
+from ihbench_async.cli.memory import tuned_for_streaming
 from ihbench_async.engine.pipeline import Pipeline
 from ihbench_async.engine.progress import JobProgress
 from ihbench_async.limits.halt import Halt
@@ -22,8 +21,6 @@ from ihbench_async.report.terminal import console
 INTERRUPTED = "interrupted"
 
 _GRACE_S = 10
-# Collecting old objects stops every stream for up to half a second, so it must be rare.
-_RARE_OLD_COLLECTIONS = (700, 2000, 1)
 _OPEN_FILES = 10_240
 
 log = logging.getLogger(__name__)
@@ -44,22 +41,13 @@ def prepare_process() -> Console:
 
 async def run_attended(pipeline: Pipeline, errors: Console) -> bool:
     """Says whether it was interrupted."""
-    gc.freeze()  # or every full collection would walk the imported SDKs
-    if any(
+    paced = any(
         lane.inference and lane.inference.backend.config.pace != "none" for lane in pipeline.lanes
-    ):
-        gc.set_threshold(*_RARE_OLD_COLLECTIONS)
-    async with attended(pipeline.halt, pipeline.progress, errors) as interrupted:
-        await pipeline.run()
-    _return_freed_memory()
+    )
+    with tuned_for_streaming(paced=paced):
+        async with attended(pipeline.halt, pipeline.progress, errors) as interrupted:
+            await pipeline.run()
     return interrupted.is_set()
-
-
-def _return_freed_memory() -> None:
-    """glibc keeps what the audio took, and the rows that are read next can't use it."""
-    if sys.platform == "linux":
-        with suppress(AttributeError):
-            ctypes.CDLL(None).malloc_trim(0)
 
 
 @asynccontextmanager
