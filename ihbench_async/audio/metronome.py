@@ -7,6 +7,7 @@ every chunk, and waits behind all other work on each trip. Here one callback sen
 from __future__ import annotations
 
 import asyncio
+import bisect
 import heapq
 import itertools
 import math
@@ -26,7 +27,8 @@ class Metronome:
         self._due: list[tuple[float, int, Beats, asyncio.Future[None]]] = []
         self._order = itertools.count()
         self._timer: asyncio.TimerHandle | None = None
-        self._heavy_work = anyio.Lock(fast_acquire=True)
+        self._in_line: list[tuple[float, int, asyncio.Event]] = []
+        self._heavy_work_under_way = False
 
     async def play(self, beats: Beats) -> None:
         """Returns when `beats` ends, and raises what it raises."""
@@ -40,16 +42,35 @@ class Metronome:
         if self._due and self._due[0][0] <= asyncio.get_running_loop().time():
             self._tick()
 
-    async def lull(self, upload_bytes: int = 0) -> None:
+    async def lull(self, upload_bytes: int = 0, *, rank: float = 0) -> None:
         """Call before a millisecond or so of work, such as an upload or a judge's call.
 
         The loop runs everything that is ready before it looks at its timers, so twenty such jobs
         at once would make every stream 20 ms late. While audio is playing, they go one at a time.
+
+        The lowest `rank` goes first. If sessions took turns, all would finish uploading together,
+        and later stop speaking and be answered together.
         """
-        if self._due:
-            async with self._heavy_work:
-                await anyio.sleep(max(_LULL_S, upload_bytes / _UPLOAD_BYTES_PER_S))
-            self.catch_up()
+        if not self._due:
+            return
+        place = (rank, next(self._order), my_turn := asyncio.Event())
+        bisect.insort(self._in_line, place)
+        self._call_next()
+        try:
+            await my_turn.wait()
+            await anyio.sleep(max(_LULL_S, upload_bytes / _UPLOAD_BYTES_PER_S))
+        finally:
+            if my_turn.is_set():
+                self._heavy_work_under_way = False
+                self._call_next()
+            else:
+                self._in_line.remove(place)
+        self.catch_up()
+
+    def _call_next(self) -> None:
+        if self._in_line and not self._heavy_work_under_way:
+            self._heavy_work_under_way = True
+            self._in_line.pop(0)[2].set()
 
     def _tick(self) -> None:
         loop, due = asyncio.get_running_loop(), self._due

@@ -116,8 +116,8 @@ def _split(names: str) -> list[str]:
 
 async def _listen(settings: "Settings", port: int, exit_with_stdin: bool) -> None:
     import asyncio
-    import gc
 
+    from ihbench_async.cli.memory import tuned_for_streaming
     from ihbench_async.simulator import serve
 
     loop, stopped = asyncio.get_running_loop(), asyncio.Event()
@@ -129,13 +129,11 @@ async def _listen(settings: "Settings", port: int, exit_with_stdin: bool) -> Non
         loop.call_soon_threadsafe(stopped.set)
 
     async with serve(settings, port=port) as simulator:
-        # Collecting old objects would show up as late audio.
-        gc.freeze()
-        gc.set_threshold(700, 2000, 1)
-        print(f"Simulator listening on {simulator.base_url}", flush=True)
-        if exit_with_stdin:
-            threading.Thread(target=wait_for_end_of_stdin, daemon=True).start()
-        await stopped.wait()
+        with tuned_for_streaming(paced=True):  # its own pauses would show up as late audio
+            print(f"Simulator listening on {simulator.base_url}", flush=True)
+            if exit_with_stdin:
+                threading.Thread(target=wait_for_end_of_stdin, daemon=True).start()
+            await stopped.wait()
 
 
 def _fail(message: str) -> NoReturn:

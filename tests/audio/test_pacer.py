@@ -90,3 +90,22 @@ def test_heavy_work_is_spaced_out_only_while_audio_plays(playing, spacing_s):
 
     run_virtual(scenario)
     assert started == pytest.approx([spacing_s, 2 * spacing_s, 3 * spacing_s], abs=1e-5)
+
+
+def test_an_older_session_finishes_its_uploads_first_and_a_cancelled_one_holds_nobody_up():
+    order = []
+
+    async def upload(rank, time_limit_s):
+        with anyio.move_on_after(time_limit_s):
+            for _ in range(3):
+                await metronome().lull(rank=rank)
+                order.append(rank)
+
+    async def scenario():
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(Pacer(20).stream, pcm_audio(bytes(9600), 16_000), bool)
+            for rank, time_limit_s in enumerate([0.0005, 1, 1, 0.0005, 1]):
+                tasks.start_soon(upload, rank, time_limit_s)
+
+    run_virtual(scenario)
+    assert order == [1, 2] * 3 + [4] * 3

@@ -53,7 +53,7 @@ class RealtimeBackend(Backend, ABC):
             self._readers.cancel_scope.cancel()
 
     async def _connect(self, instructions: str, *, shared: bool = False) -> Session:
-        await metronome().lull()
+        await metronome().lull(rank=anyio.current_time())
         session = SocketSession(
             await self._open_socket(), self._protocol(shared), self.config.timeout_s
         )

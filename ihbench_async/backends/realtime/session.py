@@ -50,6 +50,8 @@ class SocketSession:
         self._asked: dict[int, _Asked] = {}
         self._failure: ProviderError | None = None
         self._changed = Signal()
+        self._metronome = metronome()
+        self._opened_at = anyio.current_time()
         self._bytes_allowed = 0  # for the replies that are awaited
 
     @property
@@ -66,7 +68,7 @@ class SocketSession:
         with deadline(self._timeout_s, "uploading the history"):
             for turn in turns:
                 if turn.audio:
-                    await metronome().lull(len(turn.audio.data))
+                    await self._metronome.lull(len(turn.audio.data), rank=self._opened_at)
                 await self._send(self._protocol.add(turn))
                 if self._protocol.lockstep:
                     await self._settle()
@@ -75,7 +77,7 @@ class SocketSession:
     async def say(self, turn: Turn, pacer: Pacer | None) -> None:
         speaking_s = turn.audio.seconds if pacer and turn.audio else 0
         with deadline(self._timeout_s + speaking_s, "sending the caller's turn"):
-            await metronome().lull()
+            await self._metronome.lull(rank=self._opened_at)
             if pacer and turn.audio:
                 await self._send(self._protocol.begin_speech())
                 await pacer.stream(turn.audio, self._send_speech)
@@ -128,6 +130,7 @@ class SocketSession:
         try:
             while True:
                 self._receive(await self._socket.recv(decode=False))
+                self._metronome.catch_up()
         except ConnectionClosed as closed:
             self._fail(self._why_closed(closed))
 
@@ -200,6 +203,7 @@ class SocketSession:
         try:
             for frame in frames:
                 await self._socket.send(frame, text=True)
+                self._metronome.catch_up()
         except ConnectionClosed:
             await self._changed.wait_until(lambda: self._failure)
             self._check()
