@@ -139,6 +139,8 @@ class Generation:
         except Exception as error:
             log.debug("generation failed", exc_info=True)
             self.halt.set(explain(error, self._backend.config))
+        with suppress(OSError):
+            beside(self.path, "audio").rmdir()  # unless it holds takes of an unfinished one
 
     async def _open_recorder(self, clients: AsyncExitStack) -> Recorder | None:
         if (synthesiser := self.order.synthesiser) is None:

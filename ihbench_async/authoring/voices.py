@@ -22,7 +22,7 @@ from ihbench_async.errors import Fatal, UsageError
 
 _ESPEAK_VOICES = ("en-us", "en-us+f3", "en-gb", "en-gb+f4", "en-us+m3", "en-gb-scotland+f2")
 _ESPEAK_WORDS_PER_MINUTE = 165
-_HUM = re.compile(r"\b(m+[- ]?h+m+|mm+|hm+)\b", re.IGNORECASE)  # espeak-ng would spell it out
+_HUM = re.compile(r"\b(m+[- ]?h+m+|mm+|hm+)\b", re.IGNORECASE)  # the programs would spell it out
 
 
 class Synthesiser:
@@ -106,7 +106,7 @@ class _Program(Synthesiser):
             output = Path(folder, "clip.wav")
             done = await anyio.run_process(
                 [self.config.name, *self._arguments(voice, speed, output)],
-                input=text.encode(),
+                input=_HUM.sub("uh-huh", text).encode(),
                 check=False,
                 start_new_session=True,  # a Ctrl-C must not look like its failure
             )
@@ -118,9 +118,6 @@ class _Program(Synthesiser):
 
 class _Espeak(_Program):
     how_to_install = "install it with `apt install espeak-ng` or `brew install espeak-ng`"
-
-    async def speak(self, text: str, voice: str, speed: float) -> bytes:
-        return await super().speak(_HUM.sub("uh-huh", text), voice, speed)
 
     def _arguments(self, voice: str, speed: float, output: Path) -> list[str]:
         rate = round(_ESPEAK_WORDS_PER_MINUTE * speed)
