@@ -56,8 +56,8 @@ class Intent(Part):
 
     description: Line
     emotion: Line
-    known_facts: list[Fact]
-    hidden_facts: list[Fact]
+    known_facts: list[Fact] = Field(max_length=8)
+    hidden_facts: list[Fact] = Field(max_length=4)
 
 
 class Rubric(Part):

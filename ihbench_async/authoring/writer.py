@@ -23,7 +23,7 @@ from ihbench_async.limits.gate import Gate
 P = TypeVar("P", bound=Part)
 
 REPAIRS = 2
-_SHOWN_BACK_CHARACTERS = 2000  # an answer that ran away must not overflow the context next time
+_SHOWN_BACK_CHARACTERS = 2000  # a long answer must not overflow the context next time
 
 
 class Unmendable(Exception):
@@ -69,6 +69,10 @@ class Writer:
         schema, faults = schema_of(shape, choices or {}), []
         for _ in range(1 + REPAIRS):
             text, ending = await self._answer(step, request, schema)
+            if ending == "truncated":
+                # Shown an answer that ran away, a model tends to copy it. So it starts afresh.
+                faults.append(f"{step}: the answer ran past max_new_tokens")
+                continue
             try:
                 if ending != "completed":
                     raise ValueError(f"the answer was {ending}")

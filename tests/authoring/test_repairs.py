@@ -153,3 +153,12 @@ async def test_there_is_no_correction_with_nothing_to_correct(generate, edits):
 async def test_an_answer_of_the_wrong_shape_is_asked_for_again(generate, edits, text):
     edits["round_plan"] = lambda call, answer: text if len(call.turns) == 1 else answer
     assert only_row(await generate())[1].count("planner:") == 3
+
+
+async def test_an_answer_that_runs_away_is_asked_for_afresh(generate, edits, sim):
+    endless = iter(["and so on " * 1000])
+    edits["round_plan"] = lambda call, answer: next(endless, answer)
+    _, repaired, _ = only_row(await generate(model={"max_new_tokens": 500}))
+    assert repaired == "planner: the answer ran past max_new_tokens"
+    first, second, *_ = calls(sim, "round_plan")
+    assert second.turns == first.turns
