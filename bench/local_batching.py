@@ -1,6 +1,6 @@
 """Samples per second of the `hf` backend, beside a batch-1 `generate` loop that reuses nothing.
 
-    python bench/local_batching.py --dataset PATH
+    python -m bench.local_batching --dataset PATH
 
 Both sides answer one conversation from its transcripts, with the same weights and sampling, and
 write exactly --new-tokens tokens for each sample. Loading the model is not timed.
