@@ -9,8 +9,9 @@ from typing import Any, ClassVar, Literal, Protocol, get_args
 
 from ihbench_async.audio.clip import Audio, AudioFormat
 from ihbench_async.audio.pacer import Pacer
+from ihbench_async.config.choices import Pace, SessionMode
 from ihbench_async.config.loading import with_key
-from ihbench_async.config.settings import ModelConfig, Pace, SessionMode
+from ihbench_async.config.settings import ModelConfig
 from ihbench_async.dataset.model import Role
 from ihbench_async.errors import Rejected, Transient
 from ihbench_async.files.sizes import LONGEST_REPLY_CHARACTERS

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from ihbench_async.config.choices import DEFAULT_AUDIO_CACHE, Pace, RunProtocol, SessionMode
+from ihbench_async.dataset.hub import BENCHMARK_REPO
 from ihbench_async.errors import UsageError
 
 if TYPE_CHECKING:
@@ -65,11 +67,11 @@ ShardFlag = Annotated[
 ]
 TextOnly = Annotated[bool, Option("--text-only", help="Send transcripts in place of audio.")]
 PaceFlag = Annotated[
-    Literal["none", "turn", "conversation"] | None,
+    Pace | None,
     Option(help="What is streamed at 1.0x: nothing, the interruption, or the whole call."),
 ]
 SessionFlag = Annotated[
-    Literal["sample", "conversation"] | None,
+    SessionMode | None,
     Option(help="A session for each reply, or one for each conversation."),
 ]
 
@@ -87,9 +89,9 @@ class DatasetFlags:
         Path | None, Option(help="The replies that TF is judged against. [default: the dataset's]")
     ] = None
     audio_cache: Annotated[Path, Option(help="Where a parquet file's clips are kept.")] = Path(
-        ".ihbench_audio_cache"
+        DEFAULT_AUDIO_CACHE
     )
-    hf_repo: Annotated[str, Option(help="The dataset on the hub.")] = "bosonai/ihbench"
+    hf_repo: Annotated[str, Option(help="The dataset on the hub.")] = BENCHMARK_REPO
     hf_revision: Annotated[
         str | None, Option(help="Its revision. [default: the benchmark's pinned one]")
     ] = None
@@ -178,7 +180,7 @@ class RunFlags:
         int | None, Option(min=1, help="Only the first N rows, counted epoch by epoch.")
     ] = None
     protocol: Annotated[
-        Literal["default", "paper"],
+        RunProtocol,
         Option(help="paper: unpaced, a session per reply, one A/B order in all epochs."),
     ] = "default"
     overwrite: Annotated[

@@ -18,13 +18,10 @@ from pydantic import (
     SecretStr,
 )
 
+from ihbench_async.config.choices import Pace, SessionMode
 from ihbench_async.config.prices import Prices
 from ihbench_async.files.reading import plain_word
 from ihbench_async.files.schema import AnySpelling, Schema
-
-Pace = Literal["none", "turn", "conversation"]
-SessionMode = Literal["sample", "conversation"]
-RunProtocol = Literal["default", "paper"]
 
 
 def backend_name(spelt: str) -> str:

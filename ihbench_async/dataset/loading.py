@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from ihbench_async.config.choices import DEFAULT_AUDIO_CACHE
 from ihbench_async.dataset import hub
 from ihbench_async.dataset.model import ClipId, Dataset, FaultyDataset
 from ihbench_async.dataset.records import parse_baselines, parse_conversations
@@ -26,7 +27,7 @@ def load_dataset(
     *,
     audio_dir: StrPath | None = None,
     baseline_responses: StrPath | None = None,
-    audio_cache: StrPath = ".ihbench_audio_cache",
+    audio_cache: StrPath = DEFAULT_AUDIO_CACHE,
     hf_repo: str = hub.BENCHMARK_REPO,
     hf_revision: str | None = None,
 ) -> Dataset:

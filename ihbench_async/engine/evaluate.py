@@ -9,8 +9,9 @@ from pathlib import Path
 import anyio.to_thread
 
 from ihbench_async.backends.own_agent import Agent, own_agent_config
+from ihbench_async.config.choices import RunProtocol
 from ihbench_async.config.loading import ConfigSource, load_judge_config, load_model_config
-from ihbench_async.config.settings import ModelConfig, RunProtocol
+from ihbench_async.config.settings import ModelConfig
 from ihbench_async.dataset.loading import StrPath, load_dataset
 from ihbench_async.dataset.model import Dataset
 from ihbench_async.engine.inputs import load_inputs

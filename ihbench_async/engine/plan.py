@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ihbench_async.config.settings import JudgeConfig, ModelConfig, RunProtocol
+from ihbench_async.config.choices import RunProtocol
+from ihbench_async.config.settings import JudgeConfig, ModelConfig
 from ihbench_async.dataset.model import Dataset, Sample
 from ihbench_async.engine.shards import Shard
 from ihbench_async.errors import UsageError

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ihbench_async.config.settings import RunProtocol
+from ihbench_async.config.choices import RunProtocol
 from ihbench_async.dataset.model import Dataset, Message, Sample
 from ihbench_async.judging import verdicts
 from ihbench_async.judging.templates import ChatMessages, Prompts
