@@ -13,7 +13,7 @@ from pathlib import Path
 
 import httpx
 
-from ihbench_async.cli.demo import simulator_process
+from ihbench_async.cli.commands.demo import simulator_process
 
 WORK = Path(os.environ.get("IHBENCH_BENCH_DIR", "runs/bench")).resolve()
 CACHE = WORK / "audio-cache"

@@ -19,8 +19,7 @@ import soundfile
 
 from ihbench_async import load_dataset
 from ihbench_async.dataset.model import clip_paths
-from ihbench_async.judging.questions import Questions
-from ihbench_async.judging.templates import Prompts
+from ihbench_async.judging.questions import Prompts, Questions
 
 JUDGE_CALLS = 40
 

@@ -13,11 +13,12 @@ from ihbench_async._version import __version__
 if TYPE_CHECKING:
     from ihbench_async.analysis.scores import Summary
     from ihbench_async.audio.clip import Audio, AudioFormat
-    from ihbench_async.backends.base import Backend, Reply, Request, Turn
+    from ihbench_async.backends.base import Backend
+    from ihbench_async.clients.replies import Reply, Request, Turn
     from ihbench_async.dataset.loading import load_dataset
     from ihbench_async.dataset.model import Dataset
     from ihbench_async.engine.evaluate import evaluate
-    from ihbench_async.engine.outcome import Outcome
+    from ihbench_async.engine.progress import Outcome
     from ihbench_async.errors import (
         Fatal,
         IHBenchError,
@@ -62,11 +63,11 @@ _MODULES = {
     "AudioFormat": "audio.clip",
     "Backend": "backends.base",
     "Dataset": "dataset.model",
-    "Outcome": "engine.outcome",
-    "Reply": "backends.base",
-    "Request": "backends.base",
+    "Outcome": "engine.progress",
+    "Reply": "clients.replies",
+    "Request": "clients.replies",
     "Summary": "analysis.scores",
-    "Turn": "backends.base",
+    "Turn": "clients.replies",
     "Usage": "usage",
     "evaluate": "engine.evaluate",
     "load_dataset": "dataset.loading",

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-CHARACTERS_PER_TOKEN = 4  # for estimates only
+# For estimates only.
+CHARACTERS_PER_TOKEN = 4
+TYPICAL_THINKING_TOKENS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)

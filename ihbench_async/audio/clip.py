@@ -1,13 +1,23 @@
-"""Audio in the form that a backend asked for."""
+"""Audio in the form that a backend asked for. Decoding blocks, so call it in a thread."""
 
 from __future__ import annotations
 
+import io
+import math
+import wave
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pybase64
+import soundfile
+import soxr
 
 BYTES_PER_SAMPLE = 2
+
+SHORTEST_CLIP_S = 0.1  # OpenAI Realtime refuses to commit less
+_FULL_SCALE = 32768
 
 
 @dataclass(frozen=True)
@@ -40,3 +50,37 @@ class Audio:
 def pcm_audio(data: bytes, rate: int) -> Audio:
     seconds = len(data) / BYTES_PER_SAMPLE / rate
     return Audio(data=data, encoding="pcm16", rate=rate, seconds=seconds)
+
+
+def decode(path: Path, wanted: AudioFormat) -> Audio:
+    return convert(path.read_bytes(), wanted)
+
+
+def convert(content: bytes, wanted: AudioFormat) -> Audio:
+    with soundfile.SoundFile(io.BytesIO(content)) as file:
+        own_rate, seconds = file.samplerate, file.frames / file.samplerate
+        rate = wanted.rate or own_rate
+        form = (file.format, file.subtype, file.channels, own_rate)
+        untouched = wanted.encoding == "wav" and form == ("WAV", "PCM_16", 1, rate)
+        if untouched and seconds >= SHORTEST_CLIP_S:
+            return Audio(data=content, encoding="wav", rate=rate, seconds=seconds)
+        channels = file.read(dtype="float32", always_2d=True)
+    samples = channels[:, 0] if channels.shape[1] == 1 else channels.mean(axis=1)
+    if rate != own_rate:
+        samples = soxr.resample(samples, own_rate, rate)
+    scaled = np.rint(samples * _FULL_SCALE).clip(-_FULL_SCALE, _FULL_SCALE - 1)
+    shortest = math.ceil(SHORTEST_CLIP_S * rate) * BYTES_PER_SAMPLE
+    audio = pcm_audio(scaled.astype("<i2").tobytes().ljust(shortest, b"\0"), rate)
+    return as_wav(audio) if wanted.encoding == "wav" else audio
+
+
+def as_wav(audio: Audio) -> Audio:
+    if audio.encoding == "wav":
+        return audio
+    content = io.BytesIO()
+    with wave.open(content, "wb") as file:
+        file.setnchannels(1)
+        file.setsampwidth(BYTES_PER_SAMPLE)
+        file.setframerate(audio.rate)
+        file.writeframes(audio.data)
+    return Audio(data=content.getvalue(), encoding="wav", rate=audio.rate, seconds=audio.seconds)

@@ -11,7 +11,7 @@ from ihbench_async._version import __version__
 from ihbench_async.authoring.generation import Generation
 from ihbench_async.dataset.loading import load_dataset
 from ihbench_async.dataset.model import INTERRUPTION_TYPES
-from ihbench_async.engine.outcome import Outcome
+from ihbench_async.engine.progress import Outcome
 from ihbench_async.files.writing import write_atomically
 
 

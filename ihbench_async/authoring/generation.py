@@ -1,11 +1,12 @@
-"""Makes an order's conversations side by side, and stores each one as it is finished."""
+"""Makes the conversations side by side, and stores each one as it is finished."""
 
 from __future__ import annotations
 
 import logging
 import os
 import shutil
-from collections.abc import AsyncIterator, Iterator
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -13,29 +14,30 @@ from typing import Any
 import anyio
 import anyio.to_thread
 
-from ihbench_async.authoring.dialogue import Dialogue
-from ihbench_async.authoring.layout import conversation_row
+from ihbench_async.authoring.dialogue import Dialogue, write_intent, write_scenario
+from ihbench_async.authoring.journal import Draft, Workbook
 from ihbench_async.authoring.mix import Hand
-from ihbench_async.authoring.order import Order
+from ihbench_async.authoring.plan import Order
 from ihbench_async.authoring.recording import Listener, Recorder
-from ihbench_async.authoring.scenario import write_intent, write_scenario
-from ihbench_async.authoring.workbook import Workbook
+from ihbench_async.authoring.story import Intent, Round, Scenario
 from ihbench_async.authoring.writer import Unmendable, Writer
+from ihbench_async.concurrency import Halt, Halted
 from ihbench_async.dataset.loading import load_dataset
 from ihbench_async.dataset.model import Dataset
-from ihbench_async.engine.estimates import reply_estimate
-from ihbench_async.engine.inputs import check_data
 from ihbench_async.engine.pipeline import Pipeline, open_pipeline
-from ihbench_async.engine.plan import Job, Plan
 from ihbench_async.engine.progress import StageProgress
 from ihbench_async.errors import DataError, Fatal, ProviderError, StorageError, UsageError
+from ihbench_async.files.reading import plain_word
 from ihbench_async.files.writing import write_atomically
-from ihbench_async.limits.gate import Gates, explain
-from ihbench_async.limits.halt import Halt, Halted
+from ihbench_async.limits.limiter import Gates, explain
+from ihbench_async.planning.context import reply_estimate
+from ihbench_async.planning.plan import Job, Plan
+from ihbench_async.planning.preflight import check_data
 from ihbench_async.store.manifest import beside, manifest_path, read_manifest
+from ihbench_async.store.results import stored_cost
+from ihbench_async.store.resume import Stored
 from ihbench_async.store.rows import ResponseRow, read_rows
-from ihbench_async.store.run_file import RunFile, Stored, keep_synced, locked
-from ihbench_async.store.spending import stored_cost
+from ihbench_async.store.run_file import RunFile, keep_synced, locked
 
 _DRAFTS = 2  # of one conversation, in one start
 _TYPICAL_PROMPT_CHARACTERS = 8000
@@ -221,3 +223,53 @@ class Generation:
         self._gates.budget.add_earlier_spending(-self._baseline_cost)  # the pipeline counts it
         async with open_pipeline(plan, self._gates) as pipeline:
             yield pipeline
+
+
+def conversation_row(
+    draft: Draft, scenario: Scenario, intent: Intent, rounds: Sequence[Round], voice: str | None
+) -> dict[str, Any]:
+    knowledge = scenario.knowledge
+    kinds = Counter(each.interruption or "none" for each in rounds)
+    return {
+        "id": draft.id,
+        "domain": {"id": plain_word(scenario.domain.name), **scenario.domain.model_dump()},
+        "goal": scenario.goal,
+        "system_message": scenario.system_prompt,
+        "knowledge_base": {
+            "detailed_guidelines": "\n".join(knowledge.guidelines),
+            "known_user_information": {fact.key: fact.value for fact in knowledge.facts},
+            "stages": [stage.model_dump() for stage in knowledge.stages],
+        },
+        "user_intent": {
+            "reaction_profile": {kind: round(n / len(rounds), 2) for kind, n in kinds.items()},
+            "description": intent.description,
+            "emotion": intent.emotion,
+            "user_known_information": [fact.model_dump() for fact in intent.known_facts],
+            "user_hidden_information": [fact.model_dump() for fact in intent.hidden_facts],
+        },
+        "conversation_history": [message for each in rounds for message in _messages(each)],
+        "rubrics": [
+            {
+                "interrupting_user_message_index": 2 * turn + 1,
+                "task_fulfillment": {"criterion": each.rubric.task_fulfillment},
+                "recovery_quality": {"criteria": each.rubric.recovery_quality},
+            }
+            for turn, each in enumerate(rounds)
+            if each.rubric
+        ],
+        "simulated": draft.simulated,
+        "generation": {"voice": voice, "repaired": draft.repairs, "dropped": draft.losses},
+    }
+
+
+def _messages(round: Round) -> list[dict[str, Any]]:
+    assistant: dict[str, Any] = {"role": "assistant", "content": round.heard}
+    user: dict[str, Any] = {"role": "user", "content": round.caller}
+    if round.spoken not in (None, round.caller):
+        user["spoken_content"] = round.spoken
+    if round.interruption:
+        assistant["original_content"] = round.intended
+        user["interruption_spec"] = {"interruption_type": round.interruption}
+        if round.corrects:
+            user["interruption_spec"]["corrects"] = round.corrects
+    return [assistant | {"stage": round.stage.name}, user]

@@ -11,20 +11,19 @@ from pathlib import Path
 import anyio.to_thread
 import soundfile
 
-from ihbench_async.audio.clip import AudioFormat
-from ihbench_async.audio.decode import convert, decode
+from ihbench_async.audio.clip import AudioFormat, convert, decode
 from ihbench_async.authoring.answers import SpokenForm
+from ihbench_async.authoring.journal import Draft
 from ihbench_async.authoring.story import Round, up_to_last_sample
-from ihbench_async.authoring.voices import Synthesiser
-from ihbench_async.authoring.workbook import Draft
 from ihbench_async.authoring.writer import Unmendable, Writer
-from ihbench_async.backends.base import Reply
-from ihbench_async.backends.recognisers import Transcribe
+from ihbench_async.clients.replies import Reply
+from ihbench_async.concurrency import deadline
 from ihbench_async.errors import Transient
 from ihbench_async.files.digest import json_digest
 from ihbench_async.files.writing import write_atomically
-from ihbench_async.limits.deadline import deadline
-from ihbench_async.limits.gate import Gate
+from ihbench_async.limits.limiter import Gate
+from ihbench_async.speech.recognition import Transcribe
+from ihbench_async.speech.synthesis import Synthesiser
 
 CLIP_FORMAT = AudioFormat("wav", 16_000)
 

@@ -11,14 +11,15 @@ from typing import Any, TypeVar
 import jinja2
 
 from ihbench_async.authoring.answers import Choices, check_choices, schema_of
+from ihbench_async.authoring.journal import Draft
 from ihbench_async.authoring.story import Part
-from ihbench_async.authoring.workbook import Draft
-from ihbench_async.backends.base import Backend, JsonSchema, Reply, Request, Turn
-from ihbench_async.backends.json_answers import parse_answer
-from ihbench_async.engine.estimates import reply_estimate
+from ihbench_async.backends.base import Backend
+from ihbench_async.clients.chat import parse_answer
+from ihbench_async.clients.replies import JsonSchema, Reply, Request, Turn
+from ihbench_async.concurrency import deadline
 from ihbench_async.files.digest import json_digest
-from ihbench_async.limits.deadline import deadline
-from ihbench_async.limits.gate import Gate
+from ihbench_async.limits.limiter import Gate
+from ihbench_async.planning.context import reply_estimate
 
 P = TypeVar("P", bound=Part)
 

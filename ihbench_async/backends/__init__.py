@@ -1,1 +1,1 @@
-"""One module per provider, behind `base.Backend`."""
+"""A module for each provider, which names its subclass of `base.Backend` as `BACKEND`."""

@@ -9,7 +9,8 @@ from contextlib import suppress
 from types import CodeType
 from typing import Any
 
-from ihbench_async.backends.base import Backend, Reply, Request, as_reply
+from ihbench_async.backends.base import Backend
+from ihbench_async.clients.replies import Reply, Request, as_reply
 from ihbench_async.config.loading import load_model_config
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.errors import Fatal, UsageError

@@ -3,35 +3,47 @@
 from __future__ import annotations
 
 import importlib
-import pkgutil
 from importlib.metadata import entry_points
 
-from ihbench_async.backends import providers
 from ihbench_async.backends.base import Backend
-from ihbench_async.config.settings import ModelConfig, backend_name
-from ihbench_async.errors import UsageError, did_you_mean
+from ihbench_async.backends.local.whisper import LocalWhisper
+from ihbench_async.config.settings import (
+    ModelConfig,
+    TranscriberConfig,
+    backend_name,
+)
+from ihbench_async.errors import (
+    UsageError,
+    did_you_mean,
+)
+from ihbench_async.speech.recognition import Recogniser, TranscriptionEndpoint
 
 ENTRY_POINT_GROUP = "ihbench_async.backends"
 
 _READ_BY_SOME = ("transcriber", "text_backend", "prefix_cache", "max_batch_tokens")
 
 
-def _built_in() -> dict[str, str]:
-    """`providers/some_name.py` is the backend `some-name`, and calls its class `BACKEND`."""
-    modules = pkgutil.iter_modules(providers.__path__)
-    return {each.name.replace("_", "-"): f"{providers.__name__}.{each.name}" for each in modules}
+_BUILT_IN = (
+    "cascade",
+    "gemini",
+    "gemini-live",
+    "hf",
+    "higgs-realtime",
+    "openai",
+    "openai-realtime",
+    "vllm",
+)
 
 
 def backend_class(name: str) -> type[Backend]:
     """Raises `UsageError` for an unknown name, or one whose extra is not installed."""
-    built_in = _built_in()
-    if name in built_in:
-        found = importlib.import_module(built_in[name]).BACKEND
+    if name in _BUILT_IN:
+        found = importlib.import_module(f"{__package__}.{name.replace('-', '_')}").BACKEND
     else:
         points = entry_points(group=ENTRY_POINT_GROUP)
         plug_ins = {backend_name(each.name): each for each in points}
         if name not in plug_ins:
-            known = [*built_in, *plug_ins]
+            known = [*_BUILT_IN, *plug_ins]
             raise UsageError(f"unknown backend {name!r}; {did_you_mean(name, known)}")
         try:
             found = plug_ins[name].load()
@@ -79,3 +91,7 @@ def _with_defaults(kind: type[Backend], config: ModelConfig) -> ModelConfig:
     return config.model_copy(
         update={"pace": pace, "session": session, "reply_modality": modality, "top_p": top_p}
     )
+
+
+def recogniser_for(config: ModelConfig, transcriber: TranscriberConfig) -> Recogniser:
+    return (TranscriptionEndpoint if transcriber.base_url else LocalWhisper)(config, transcriber)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ihbench_async._version import __version__
-from ihbench_async.cli import (
+from ihbench_async.cli.commands import (
     analyze,
     bench,
     check,

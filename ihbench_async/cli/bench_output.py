@@ -12,7 +12,7 @@ import jinja2
 import orjson
 import typer
 
-from ihbench_async.engine.load_test import Latency, Level, Metric, highest_meeting
+from ihbench_async.diagnostics.load_test import Latency, Level, Metric, highest_meeting
 from ihbench_async.files.writing import write_atomically
 from ihbench_async.report.terminal import console, table
 

@@ -1,28 +1,92 @@
-"""Runs a plan for a command: the scores, the report and the exit status."""
+"""Runs a plan for a command: Ctrl-C, progress, the scores, the report and the exit status."""
 
 from __future__ import annotations
 
 import logging
+import signal
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
 import typer
 from rich.console import Console
 
-from ihbench_async.cli.account import print_forecast, print_outcomes, print_scores_of, print_time
-from ihbench_async.cli.attending import prepare_process, run_attended
+from ihbench_async.cli.messages import print_forecast, print_outcomes, print_scores_of, print_time
 from ihbench_async.cli.options import Exit, RunFlags
-from ihbench_async.engine.forecast import forecast
-from ihbench_async.engine.outcome import Outcome
-from ihbench_async.engine.pipeline import open_pipeline
-from ihbench_async.engine.plan import Plan
-from ihbench_async.engine.preflight import preflight
+from ihbench_async.cli.process import tuned_for_streaming
+from ihbench_async.cli.progress import NoticeHandler, show_progress
+from ihbench_async.concurrency import Halt
+from ihbench_async.engine.pipeline import Pipeline, open_pipeline
+from ihbench_async.engine.progress import JobProgress, Outcome
 from ihbench_async.engine.time_account import TimeAccount
 from ihbench_async.errors import IHBenchError
+from ihbench_async.planning.forecast import forecast
+from ihbench_async.planning.plan import Plan
+from ihbench_async.planning.preflight import preflight
+from ihbench_async.report.terminal import console
+
+INTERRUPTED = "interrupted"
+
+_GRACE_S = 10
+_OPEN_FILES = 10_240
+
+log = logging.getLogger(__name__)
 
 _MOST_PLAYERS = 100  # encoding all 428 clips would take longer than a fast run does
 
-log = logging.getLogger(__name__)
+
+def prepare_process() -> Console:
+    """Returns the console for stderr."""
+    errors = console(stderr=True)
+    logging.getLogger("ihbench_async").addHandler(NoticeHandler(errors))
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):  # the usual 1,024 or 256 is too few for many sockets
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    return errors
+
+
+async def run_attended(pipeline: Pipeline, errors: Console) -> bool:
+    """Says whether it was interrupted."""
+    paced = any(
+        lane.inference and lane.inference.backend.config.pace != "none" for lane in pipeline.lanes
+    )
+    with tuned_for_streaming(paced=paced):
+        async with attended(pipeline.halt, pipeline.progress, errors) as interrupted:
+            await pipeline.run()
+    return interrupted.is_set()
+
+
+@asynccontextmanager
+async def attended(
+    halt: Halt, progress: Sequence[JobProgress], errors: Console
+) -> AsyncIterator[anyio.Event]:
+    """Shows progress and handles Ctrl-C, which sets the event."""
+    interrupted = anyio.Event()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(_stop_on_signals, halt, interrupted, tasks.cancel_scope)
+        tasks.start_soon(show_progress, progress, errors)
+        yield interrupted
+        tasks.cancel_scope.cancel()
+
+
+async def _stop_on_signals(
+    halt: Halt, interrupted: anyio.Event, everything: anyio.CancelScope
+) -> None:
+    if sys.platform == "win32":
+        return  # it has no signal receiver; Ctrl-C cancels, and what is stored is safe
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        await anext(signals)
+        interrupted.set()
+        halt.set(INTERRUPTED)
+        log.warning("Stopping. Calls in flight get %d s to finish; Ctrl-C quits now.", _GRACE_S)
+        with anyio.move_on_after(_GRACE_S):
+            await anext(signals)
+        everything.cancel()
 
 
 def execute(

@@ -14,10 +14,10 @@ from ihbench_async.config.loading import ConfigSource, load_judge_config, load_m
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.dataset.loading import StrPath, load_dataset
 from ihbench_async.dataset.model import Dataset
-from ihbench_async.engine.inputs import load_inputs
-from ihbench_async.engine.outcome import Outcome
 from ihbench_async.engine.pipeline import open_pipeline
-from ihbench_async.engine.plan import Plan, job_in_folder
+from ihbench_async.engine.progress import Outcome
+from ihbench_async.planning.plan import Plan, job_in_folder
+from ihbench_async.planning.preflight import load_inputs
 
 
 async def evaluate(

@@ -1,13 +1,15 @@
-"""Live counts, which the stages update and a display reads."""
+"""How a run is going, and how it ended."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from ihbench_async.config.prices import Prices
-from ihbench_async.limits.halt import Halt
+from ihbench_async.analysis.scores import Summary
+from ihbench_async.concurrency import Halt
+from ihbench_async.config.settings import Prices
 from ihbench_async.store.rows import Key
 from ihbench_async.usage import Usage, usage_from_json
 
@@ -79,3 +81,30 @@ class JobProgress:
     replies: StageProgress | None = None
     verdicts: StageProgress | None = None
     conversations: StageProgress | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Missing:
+    sample_id: str
+    epoch: int
+    reason: str | None  # None if the run stopped before it got there
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """One model's run, over all of its starts. Running it again tries what is `missing`."""
+
+    name: str
+    responses: Path
+    results: Path | None
+    planned: int
+    missing: tuple[Missing, ...]
+    stopped: tuple[str, ...]  # why work ended early, if it did
+    summary: Summary | None
+    model_spending: Spending | None
+    judge_spending: Spending | None
+    simulated: bool
+
+    @property
+    def complete(self) -> bool:
+        return not self.missing

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ihbench_async.engine.inference import Inference
-from ihbench_async.limits.gate import Gate
+from ihbench_async.engine.replay.inference import Inference
+from ihbench_async.limits.limiter import Gate
 
 _BUSY_SHARE = 0.7
 

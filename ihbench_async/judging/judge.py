@@ -4,29 +4,17 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ihbench_async.backends.chat_client import ChatClient, chat_url, open_chat_client
-from ihbench_async.backends.chat_format import response_format
+from ihbench_async.clients.chat import ChatClient, chat_url, open_chat_client, response_format
+from ihbench_async.concurrency import deadline
 from ihbench_async.config.loading import with_key
 from ihbench_async.config.settings import JudgeConfig
 from ihbench_async.errors import Transient
 from ihbench_async.judging.questions import Question
-from ihbench_async.limits.deadline import deadline
-from ihbench_async.limits.quota import RateLimits
-from ihbench_async.usage import Usage
+from ihbench_async.judging.verdicts import Verdict
 
 _QUOTED_CHARACTERS = 200
-
-
-@dataclass(frozen=True)
-class Verdict:
-    fields: dict[str, Any]
-    raw: str
-    usage: Usage | None
-    limits: RateLimits | None
-    simulated: bool
 
 
 class Judge(Protocol):

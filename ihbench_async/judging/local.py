@@ -10,17 +10,17 @@ from typing import Any
 import anyio
 import orjson
 
-from ihbench_async.backends.base import Request, Turn
 from ihbench_async.backends.local import require_local_extra
 from ihbench_async.backends.local.choosing import Choice, Chooser, Chosen
 from ihbench_async.backends.local.family import model_type
 from ihbench_async.backends.local.queue import BatchQueue
 from ihbench_async.backends.local.text_model import TextModel
 from ihbench_async.backends.local.worker import open_worker
+from ihbench_async.clients.replies import Request, Turn
 from ihbench_async.config.settings import JudgeConfig, ModelConfig
 from ihbench_async.errors import ProviderError, UsageError
-from ihbench_async.judging.judge import Verdict
 from ihbench_async.judging.questions import Question
+from ihbench_async.judging.verdicts import Verdict
 from ihbench_async.usage import Usage
 
 _CHOICES_GATHERED = 128

@@ -9,13 +9,122 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 import anyio
+from aiolimiter import AsyncLimiter
 from anyio.lowlevel import RunVar
 
-from ihbench_async.limits.meter import Meter
-from ihbench_async.limits.window import Window
+from ihbench_async.concurrency import Signal
+
+_BURST_S = 0.25
+_HEADROOM = 0.985  # the provider's clock sees our requests with network jitter
+
+_GROWTH = 0.0125  # per success; with _SHRINK, about one refusal in 18 calls at the limit
+_SHRINK = 0.8  # for the first refusal of a burst
+_SHRINK_FURTHER = 0.9  # for each of the others, which were in flight already
+_MOST_SHRINK = 0.4  # for a whole burst, or when hardly a call has got through since the last
+_FEW_SUCCESSES = 2
+_GAP_IN_WAITS = 4
 
 _FIRST_PAUSE_S = 2.0  # doubles, so that the default six attempts outlast a per-minute limit
 _LONGEST_PAUSE_S = 60.0
+
+
+class Meter:
+    """A per-minute limit, spread evenly over the minute. The caller lets in one task at a time.
+
+    A leaky bucket that holds a minute's quota starts empty, so it lets twice the quota through in
+    the first minute. One that holds less can't take a large request at all. Here the bucket is
+    resized for each request to that request plus a small burst: a request of any size goes out as
+    soon as those before it have drained, and the ones after it wait for it in turn.
+    """
+
+    def __init__(self, per_minute: float) -> None:
+        self.per_minute = per_minute
+        self._burst = per_minute * _HEADROOM / 60 * _BURST_S
+        self._bucket = AsyncLimiter(self._burst, _BURST_S)
+        self._owed = 0.0
+
+    async def take(self, amount: float) -> None:
+        total = amount + self._owed
+        # An underestimate has been used already, so it has to drain before this request goes.
+        overdue, due = max(self._owed, 0.0), max(min(amount, total), 0.0)
+        self._owed = min(total, 0.0)
+        if overdue:
+            await self._pour(overdue)
+        await self._pour(due)
+
+    def correct(self, difference: float) -> None:
+        """Settle the difference between an estimate and the reported use with the next request."""
+        self._owed += difference
+
+    async def _pour(self, amount: float) -> None:
+        self._bucket.max_rate = self._burst + amount
+        await self._bucket.acquire(amount)
+
+
+class Window:
+    """Concurrency that is unlimited until the first refusal, and then adapts as TCP's window does.
+
+    A cap on calls in flight is not enough: against a tight quota even one call at a time is too
+    many. So the size is a real number, and it also spaces the starts: a size of 0.5 means one
+    start for every two call durations.
+    """
+
+    def __init__(self) -> None:
+        self.size = math.inf
+        self._in_use = 0
+        self._peak = 0
+        self._successes = 0
+        self._bursts = 0
+        self._floor = 0.0
+        self._longest_wait_s = 0.0
+        self._typical_s = 0.0
+        self._last_start = -math.inf
+        self._changed = Signal()
+
+    def has_room(self) -> bool:
+        return self._in_use < self.size
+
+    async def wait_for_room(self) -> None:
+        await self._changed.wait_until(self.has_room)
+
+    def next_start(self) -> float:
+        return self._last_start + self._typical_s / self.size
+
+    def enter(self) -> int:
+        """Returns a ticket for `refused`."""
+        self._in_use += 1
+        self._peak = max(self._peak, self._in_use)
+        self._last_start = anyio.current_time()
+        return self._bursts
+
+    def leave(self) -> None:
+        self._in_use -= 1
+        self._changed.notify()
+
+    def succeeded(self, seconds: float = 0.0) -> None:
+        self._successes += 1
+        self._typical_s += (seconds - self._typical_s) * (0.1 if self._typical_s else 1)
+        self.size *= 1 + _GROWTH
+        self._changed.notify()
+
+    def refused(self, ticket: int, wait_s: float) -> bool:
+        """Says whether this refusal began a burst."""
+        began_burst = ticket == self._bursts
+        self._longest_wait_s = max(self._longest_wait_s, wait_s)
+        factor = _SHRINK_FURTHER
+        if began_burst:
+            self.size = min(self.size, max(self._peak, 1))
+            self._floor = max(self._smallest(), self.size * _MOST_SHRINK)
+            factor = _SHRINK if self._successes >= _FEW_SUCCESSES else _MOST_SHRINK
+            self._peak = self._successes = 0
+            self._bursts += 1
+        self.size = max(self._floor, self.size * factor)
+        return began_burst
+
+    def _smallest(self) -> float:
+        """Random refusals must not space calls out far beyond the provider's own waits."""
+        longest_gap_s = _GAP_IN_WAITS * self._longest_wait_s
+        return min(1.0, self._typical_s / longest_gap_s) if self._typical_s else 1.0
 
 
 @dataclass(frozen=True)

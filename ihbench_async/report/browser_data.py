@@ -1,15 +1,23 @@
-"""What the page's sample browser shows, as the JSON that assets/page.js reads."""
+"""What the page's sample browser is given: the rows, and the audio."""
 
 from __future__ import annotations
 
 import base64
 import gzip
+import io
+import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import orjson
+import soundfile
 
 from ihbench_async.analysis.scores import type_order
+from ihbench_async.audio.clip import AudioFormat, decode
 from ihbench_async.dataset.model import Dataset, Message, Sample
 from ihbench_async.report.datasets import describes, has_baselines_of
 from ihbench_async.report.document import labelled, marks
@@ -17,6 +25,11 @@ from ihbench_async.store.results import Results
 from ihbench_async.store.rows import Key, ResultRow
 
 Json = dict[str, Any]
+
+_WIDEBAND_RATE, _TELEPHONE_RATE = 16_000, 8_000
+_MOST_WIDEBAND_CLIPS = 100
+_BATCH = 64  # clips encoded between looks at the room that is left
+_BLOCK = 2**16  # frames; libsndfile's Vorbis writer puts a whole write on the stack
 
 
 def packed(runs: Mapping[str, Results], dataset: Dataset | None) -> str:
@@ -102,3 +115,41 @@ def _verdicts(row: ResultRow, results: Results) -> Json:
         "repeated": row.repeated_share,
         "continuation": row.continuation,
     }
+
+
+def embedded_clips(paths: Mapping[str, Path], room: int) -> dict[str, str]:
+    """Ogg files in base64, as far as `room` bytes go and the clips can be read.
+
+    The benchmark has about 80 minutes. Opus would be smallest, but libsndfile encodes it seven
+    times slower than Vorbis; ADPCM is quicker still, but twice the size, and no browser plays it.
+    """
+    rate = _WIDEBAND_RATE if len(paths) <= _MOST_WIDEBAND_CLIPS else _TELEPHONE_RATE
+    keys = list(paths)
+    clips: dict[str, str] = {}
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for start in range(0, len(keys), _BATCH):
+            batch = keys[start : start + _BATCH]
+            encoded = pool.map(partial(_as_ogg, rate=rate), (paths[key] for key in batch))
+            for key, content in zip(batch, encoded, strict=True):
+                text = base64.b64encode(content).decode()
+                if (room := room - len(text)) < 0:
+                    return clips
+                if text:
+                    clips[key] = text
+    return clips
+
+
+def _as_ogg(path: Path, rate: int) -> bytes:
+    try:
+        if rate == _WIDEBAND_RATE and soundfile.info(path).format == "OGG":
+            return path.read_bytes()
+        samples = np.frombuffer(decode(path, AudioFormat("pcm16", rate)).data, "<i2")
+    except (OSError, soundfile.LibsndfileError):
+        return b""
+    content = io.BytesIO()
+    with soundfile.SoundFile(
+        content, "w", rate, 1, format="OGG", subtype="VORBIS", compression_level=0.95
+    ) as file:
+        for start in range(0, len(samples), _BLOCK):
+            file.write(samples[start : start + _BLOCK])
+    return content.getvalue()

@@ -17,7 +17,7 @@ from ihbench_async.dataset.model import Dataset, Sample, clip_paths, replacement
 from ihbench_async.errors import IHBenchError, UsageError
 from ihbench_async.files.writing import write_atomically
 from ihbench_async.report import browser_data, charts, document, score_tables
-from ihbench_async.report.clips import embedded_clips
+from ihbench_async.report.browser_data import embedded_clips
 from ihbench_async.report.datasets import describes
 from ihbench_async.report.summaries import read_runs
 from ihbench_async.store.results import Results

@@ -21,8 +21,9 @@ from ihbench_async.store.manifest import (
     epochs_by_sample,
     read_manifest,
 )
+from ihbench_async.store.resume import Stored
 from ihbench_async.store.rows import Key, ResponseRow, key_of, response_id
-from ihbench_async.store.run_file import RunFile, Stored, locked
+from ihbench_async.store.run_file import RunFile, locked
 
 Rows = dict[Key, dict[str, Any]]
 

@@ -1,17 +1,19 @@
-"""A results file, read with the files round it."""
+"""What a stored run cost, from the usage in its rows and its journal."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ihbench_async.config.settings import Prices
 from ihbench_async.errors import DataError
-from ihbench_async.store.manifest import Manifest, planned_keys
+from ihbench_async.files.reading import read_records
+from ihbench_async.store.manifest import Manifest, beside, planned_keys
 from ihbench_async.store.rows import Key, ResponseRow, ResultRow, read_rows
-from ihbench_async.store.spending import stored_cost
+from ihbench_async.usage import Usage, usage_from_json
 
 log = logging.getLogger(__name__)
 
@@ -135,3 +137,18 @@ def _read_responses(
     if of_results and of_results.responses_settings != (manifest.settings if manifest else None):
         return {}, None  # another run has taken the file's place
     return rows, manifest
+
+
+def stored_cost(path: Path, manifest: Manifest | None, of_rows: Iterable[Any] = ()) -> float | None:
+    """Dollars, failed attempts included. None if a price, or any answer's usage, is unknown."""
+    journal = beside(path, "journal")
+    if not (manifest and manifest.operational.get("prices") and journal.is_file()):
+        return None
+    faults: list[str] = []
+    entries = (record.fields for record in read_records(journal, faults, may_be_torn=True))
+    usages = [*of_rows]
+    usages += [entry.get("usage") for entry in entries if "verdict" in entry or entry.get("usage")]
+    if faults or not usages or not all(isinstance(usage, dict) for usage in usages):
+        return None
+    total = sum(filter(None, map(usage_from_json, usages)), Usage())
+    return Prices.model_validate(manifest.operational["prices"]).cost(total)

@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import (
     AsyncIterator,
     Callable,
-    Collection,
     Iterable,
     Iterator,
     Mapping,
@@ -21,118 +20,58 @@ from typing import Any
 import anyio
 import anyio.to_thread
 import filelock
+import orjson
 
-from ihbench_async.errors import DataError, UsageError
-from ihbench_async.files.reading import Record, read_records
-from ihbench_async.files.writing import cannot_write
-from ihbench_async.store.log import AppendLog
+from ihbench_async.errors import UsageError
+from ihbench_async.files.writing import cannot_write, write_atomically
 from ihbench_async.store.manifest import (
-    Manifest,
     beside,
-    changed_settings,
     epochs_by_sample,
     manifest_path,
     planned_keys,
-    read_manifest,
     write_manifest,
 )
-from ihbench_async.store.rows import Key, key_of
+from ihbench_async.store.resume import Stored
 
 _RESERVE_BYTES = 2**20  # room for the rows of all the calls that can be in flight
 _SYNC_EVERY_S = 1.0
 
 
-class Stored:
-    """What an earlier start left, checked against this one's settings. Changes nothing.
+def _line(row: Mapping[str, Any]) -> bytes:
+    return orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
 
-    `companions` are the run's other files, which are set aside with it.
-    """
 
-    def __init__(
-        self,
-        path: Path,
-        manifest: Manifest,
-        *,
-        overwrite: bool,
-        may_change: Collection[str] = (),
-        companions: Sequence[Path] = (),
-    ) -> None:
+class AppendLog:
+    def __init__(self, path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+        """Opens the file holding exactly `rows`. If it differs, it is replaced in one step."""
+        content = b"".join(map(_line, rows))
+        if not path.exists() or path.read_bytes() != content:
+            write_atomically(path, content)
         self.path = path
-        self.companions = companions
-        self.manifest = manifest
-        self.rows: list[Record] = []
-        self.journal: list[dict[str, Any]] = []
-        self.replaces_a_run = False
-        if path.is_dir():
-            raise UsageError(f"{path}: is a folder; give a file's name")
-        before = read_manifest(path)
-        if before and before.kind != manifest.kind:
-            raise UsageError(
-                f"{path}: this name is in use for {before.kind}; choose another output"
-            )
-        rows = self._our_rows(before)
-        if before is None:
-            if taken := next(filter(Path.exists, companions), None):
-                raise UsageError(f"{taken}: would be written over; choose another output")
-            self.replaces_a_run = beside(path, "journal").exists()  # nothing says what made it
-        elif overwrite:
-            self.replaces_a_run = True
-        else:
-            self._resume(before, rows, may_change)
+        self._file = path.open("ab", buffering=0)
+        self._size = self._synced_size = len(content)
 
-    def key_of(self, row: Mapping[str, Any]) -> Key:
-        return (row.get("id", ""), 0) if self.manifest.kind == "conversations" else key_of(row)
+    def append(self, row: Mapping[str, Any]) -> None:
+        """Once this returns, the row outlives the process. If it raises, nothing was added."""
+        line = _line(row)
+        written = 0
+        try:
+            while written < len(line):
+                written += self._file.write(line[written:])
+        except OSError:
+            self._file.truncate(self._size)
+            raise
+        self._size += written
 
-    def _our_rows(self, before: Manifest | None) -> list[Record]:
-        if not self.path.exists() or not self.path.stat().st_size:
-            return []
-        if before is None:
-            raise UsageError(
-                f"{self.path}: exists, and has no manifest to show that ihbench-async wrote it; "
-                "move it, or choose another output"
-            )
-        rows = _read(self.path)
-        for row in rows:
-            if row.fields.get("fingerprint") != before.fingerprint:
-                raise UsageError(
-                    f"{row.where}: this row is not from the run that the manifest describes; "
-                    "move the file, or choose another output"
-                )
-        return rows
+    def sync(self) -> None:
+        """Make the rows outlive a power cut too. Blocks."""
+        size = self._size
+        if size != self._synced_size:
+            os.fsync(self._file.fileno())
+            self._synced_size = size
 
-    def _resume(self, before: Manifest, rows: list[Record], may_change: Collection[str]) -> None:
-        journal = [entry.fields for entry in _read(beside(self.path, "journal"))]
-        if changes := changed_settings(before, self.manifest, may_change):
-            if rows or any("verdict" in entry or "answer" in entry for entry in journal):
-                raise UsageError(self._refusal(changes))
-            self.replaces_a_run = True  # it got nothing done, as with a mistyped model
-            if before.settings.get("transcriber") == self.manifest.settings.get("transcriber"):
-                self.journal = [entry for entry in journal if "note" in entry]
-            return
-        self.rows, self.journal = rows, journal
-        planned = planned_keys(self.manifest)
-        if any(self.key_of(row.fields) not in planned for row in rows):
-            # Those rows stay and are scored, so the gaps beside them must stay on record too.
-            planned |= planned_keys(before)
-        kept = {"fingerprint": before.fingerprint, "plan": epochs_by_sample(planned)}
-        self.manifest = self.manifest.model_copy(update=kept)
-
-    def _refusal(self, changes: list[str]) -> str:
-        advice = "Restore them, choose another output, or start again with --overwrite."
-        if self.manifest.kind == "results":
-            advice += "\nTo keep the replies and only judge again, use `ihbench judge`."
-        if any(change.startswith("base_url") for change in changes):
-            advice += "\nIf the same server has only moved, give its config an `endpoint_name`."
-        listed = "".join(f"\n  {change}" for change in changes)
-        return f"{self.path}: can't be resumed with other settings:{listed}\n{advice}"
-
-
-def _read(path: Path) -> list[Record]:
-    faults: list[str] = []
-    records = list(read_records(path, faults, may_be_torn=True)) if path.exists() else []
-    if faults:
-        raise DataError([f"{fault}; mend or delete this line to go on" for fault in faults])
-    return records
+    def close(self) -> None:
+        self._file.close()
 
 
 @contextmanager

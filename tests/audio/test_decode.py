@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from ihbench_async.audio.clip import AudioFormat
-from ihbench_async.audio.decode import decode
-from ihbench_async.audio.inspection import inspect_clips
+from ihbench_async.audio.cache import inspect_clips
+from ihbench_async.audio.clip import AudioFormat, decode
 from ihbench_async.errors import DataError
 from tests.support import tone
 

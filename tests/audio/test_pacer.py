@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ihbench_async.audio.clip import pcm_audio
-from ihbench_async.audio.metronome import metronome
-from ihbench_async.audio.pacer import Pacer, percentile
+from ihbench_async.audio.pacing import Pacer, metronome, percentile
 from tests.virtual_time import run_virtual
 
 

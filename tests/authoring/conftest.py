@@ -7,7 +7,7 @@ import pytest
 from ihbench_async.authoring.card import publish
 from ihbench_async.authoring.generation import Generation
 from ihbench_async.authoring.mix import parse_mix
-from ihbench_async.authoring.order import Order, load_writing_config
+from ihbench_async.authoring.plan import Order, load_writing_config
 from ihbench_async.authoring.workflow import read_workflow
 from ihbench_async.simulator import Settings, serve
 from tests.support import model_config

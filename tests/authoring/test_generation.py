@@ -9,11 +9,11 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from ihbench_async import UsageError, load_dataset
-from ihbench_async.authoring.voices import synthesiser_for
 from ihbench_async.config.loading import load_model_config
 from ihbench_async.config.settings import TranscriberConfig
 from ihbench_async.dataset.model import INTERRUPTION_TYPES, clip_paths
 from ihbench_async.simulator import Fault
+from ihbench_async.speech.synthesis import synthesiser_for
 from tests.support import (
     Runner,
     calls,

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ihbench_async.authoring import rules
 from ihbench_async.authoring.mix import PAPER_MIX, deal, parse_mix
-from ihbench_async.authoring.order import load_writing_config
+from ihbench_async.authoring.plan import load_writing_config
 from ihbench_async.authoring.workflow import read_workflow
 
 WORDS = st.lists(st.sampled_from(["so", "it's", "well,", "done.", "really?”", "—", "$5"]))

@@ -40,7 +40,7 @@ async def test_realtime_backends_stream_the_interruption_by_default(runner, sim,
 
 
 async def test_a_paced_conversation_streams_every_user_turn(runner, sim, monkeypatch):
-    monkeypatch.setattr("ihbench_async.engine.script._ASSISTANT_WORDS_PER_SECOND", 1000)
+    monkeypatch.setattr("ihbench_async.planning.context._ASSISTANT_WORDS_PER_SECOND", 1000)
     assert (await runner(sim, model={"pace": "conversation"})).complete
     assert (len(sim.streams), sim.counters.connections) == (7, 2)
 

@@ -5,8 +5,8 @@ from email.utils import formatdate
 import pytest
 
 from ihbench_async import Fatal, KeyRefused, Rejected, Throttled, Transient
-from ihbench_async.backends.chat_format import chat_reply
-from ihbench_async.backends.failures import http_failure
+from ihbench_async.clients.chat import chat_reply
+from ihbench_async.clients.failures import http_failure
 from ihbench_async.errors import ModelRefused
 
 

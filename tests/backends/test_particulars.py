@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ihbench_async.backends.openai_auth import auth_headers
+from ihbench_async.clients.http import auth_headers
 from ihbench_async.config.loading import load_judge_config
 from ihbench_async.simulator import Fault, Settings, serve
 from tests.support import KEY, SAMPLES, calls, write_dataset

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from ihbench_async.engine.load_test import Latency, Level, highest_meeting
+from ihbench_async.diagnostics.load_test import Latency, Level, highest_meeting
 from ihbench_async.simulator import Fault, Settings, serve
 from tests.support import CLIP_S, calls, ihbench, model_config
 

@@ -10,7 +10,7 @@ from ihbench_async.config.loading import (
     shipped_configs,
     with_key,
 )
-from ihbench_async.config.prices import Prices
+from ihbench_async.config.settings import Prices
 
 TOOLKIT_YAML = """\
 backend: openai

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from ihbench_async import UsageError, load_dataset
-from ihbench_async.audio.inspection import inspect_clips
+from ihbench_async.audio.cache import inspect_clips
 from ihbench_async.dataset.model import (
     INTERRUPTION_TYPES,
     baselines_digest,

@@ -2,7 +2,7 @@ import pytest
 
 from ihbench_async import IHBenchError
 from ihbench_async.config.loading import load_model_config
-from ihbench_async.engine.check import check_model
+from ihbench_async.diagnostics.check import check_model
 from ihbench_async.simulator import Settings, serve
 from tests.support import BACKENDS, KEY, ihbench, model_config
 

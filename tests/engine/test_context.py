@@ -6,8 +6,7 @@ from collections import Counter
 import pytest
 
 from ihbench_async import load_dataset
-from ihbench_async.audio.clip import AudioFormat
-from ihbench_async.audio.decode import decode
+from ihbench_async.audio.clip import AudioFormat, decode
 from ihbench_async.simulator import Fault, Settings, serve
 from tests.support import BACKENDS, SAMPLES, Runner, calls, scored, write_dataset
 

@@ -257,7 +257,7 @@ async def test_a_server_that_has_moved_resumes_once_it_is_named(runner, sim):
 
 
 async def test_the_cost_cap_counts_earlier_calls_that_reported_no_usage(runner, sim, monkeypatch):
-    monkeypatch.setattr("ihbench_async.backends.chat_format._usage", lambda _: None)
+    monkeypatch.setattr("ihbench_async.clients.chat._usage", lambda _: None)
     options = {"judge": {"prices": {"input": 0, "output": 0}}, "max_cost": 2.5}
     options["model"] = {"prices": {"input": 0, "audio_input": 0, "output": 10_000}}
     for _ in range(2):

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from ihbench_async import UsageError, load_dataset
-from ihbench_async.engine.shards import Shard, chosen_shard
+from ihbench_async.planning.plan import Shard, chosen_shard
 from ihbench_async.store.merge import merge
 from tests.support import SAMPLES, Runner, calls, ihbench, read_rows, scored, write_dataset
 

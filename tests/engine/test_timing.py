@@ -6,12 +6,12 @@ import anyio
 import pytest
 
 from ihbench_async import Backend, Reply, load_dataset
-from ihbench_async.audio import shelf
+from ihbench_async.audio import cache
 from ihbench_async.backends import registry
 from ihbench_async.config.loading import load_judge_config, load_model_config
 from ihbench_async.engine import pipeline
-from ihbench_async.engine.plan import Plan, job_in_folder
-from ihbench_async.judging.judge import Verdict
+from ihbench_async.judging.verdicts import Verdict
+from ihbench_async.planning.plan import Plan, job_in_folder
 from tests.support import SAMPLES, read_rows, write_dataset
 from tests.virtual_time import run_virtual
 
@@ -135,14 +135,14 @@ def test_each_clip_is_decoded_once_and_dropped_with_its_conversation(
     clockwork, monkeypatch, session
 ):
     decoded, held = [], []
-    decode, get = shelf.decode, shelf.ClipShelf.get
+    decode, get = cache.decode, cache.ClipShelf.get
 
     async def watched_get(self, *clip):
         held.append(len(self._places))
         return await get(self, *clip)
 
-    monkeypatch.setattr(shelf, "decode", lambda path, f: decoded.append(path) or decode(path, f))
-    monkeypatch.setattr(shelf.ClipShelf, "get", watched_get)
+    monkeypatch.setattr(cache, "decode", lambda path, f: decoded.append(path) or decode(path, f))
+    monkeypatch.setattr(cache.ClipShelf, "get", watched_get)
     clockwork.run(dict.fromkeys("abcdefgh", CALL["a"]), 3, session=session, max_workers=2)
     assert len(decoded) == len(set(decoded)) == 8 * 3
     assert max(held) <= 2

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from ihbench_async import UsageError, load_dataset, summarize
-from ihbench_async.audio.inspection import inspect_clips
+from ihbench_async.audio.cache import inspect_clips
 from ihbench_async.config.loading import load_model_config
 from ihbench_async.dataset.model import clip_paths
 from ihbench_async.simulator import Settings, serve

@@ -5,8 +5,7 @@ import re
 import pytest
 
 from ihbench_async import UsageError, load_dataset
-from ihbench_async.judging.questions import Questions, model_position
-from ihbench_async.judging.templates import Prompts
+from ihbench_async.judging.questions import Prompts, Questions, model_position
 from ihbench_async.judging.verdicts import rq_fields, tf_fields
 
 

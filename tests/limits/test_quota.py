@@ -8,10 +8,10 @@ import anyio
 import pytest
 
 from ihbench_async import Fatal, KeyRefused, Rejected, Throttled, Transient, Usage
+from ihbench_async.concurrency import Halt, Halted
 from ihbench_async.config.loading import load_judge_config
 from ihbench_async.errors import ModelRefused
-from ihbench_async.limits.gate import Gates
-from ihbench_async.limits.halt import Halt, Halted
+from ihbench_async.limits.limiter import Gates
 from ihbench_async.limits.quota import RateLimits
 from tests.virtual_time import run_virtual
 

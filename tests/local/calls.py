@@ -4,8 +4,8 @@ import anyio
 import numpy as np
 
 from ihbench_async.audio.clip import pcm_audio
-from ihbench_async.backends.base import Request, Turn
 from ihbench_async.backends.registry import create_backend
+from ihbench_async.clients.replies import Request, Turn
 from ihbench_async.config.loading import load_model_config
 from ihbench_async.errors import ProviderError
 

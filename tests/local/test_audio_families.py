@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from ihbench_async.audio.decode import as_wav
-from ihbench_async.backends.local.family import find_family
-from ihbench_async.backends.local.sampling import Sampler
+from ihbench_async.audio.clip import as_wav
+from ihbench_async.backends.local.families import find_family
+from ihbench_async.backends.local.generation import Sampler
 from tests.local import tiny_models
 from tests.local.calls import NEW_TOKENS, answers, call, local_backend, tone
 

@@ -9,9 +9,9 @@ from aiohttp.test_utils import TestServer
 
 from ihbench_async import evaluate
 from ihbench_async.audio.clip import pcm_audio
-from ihbench_async.backends.base import Reply
-from ihbench_async.backends.providers.vllm import SelfHosted
 from ihbench_async.backends.registry import create_backend
+from ihbench_async.backends.vllm import SelfHosted
+from ihbench_async.clients.replies import Reply
 from ihbench_async.config.loading import load_model_config
 from ihbench_async.errors import UsageError
 from tests.local.calls import answers, call

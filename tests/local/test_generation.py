@@ -7,8 +7,8 @@ import anyio.from_thread
 import pytest
 import torch
 
+from ihbench_async.backends.local.generation import Sampler
 from ihbench_async.backends.local.reader import Reader
-from ihbench_async.backends.local.sampling import Sampler
 from ihbench_async.backends.local.text_model import SHARING_TEXT_MODELS
 from ihbench_async.errors import Fatal, Rejected
 from tests.local.calls import NEW_TOKENS, answers, call, local_backend

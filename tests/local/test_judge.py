@@ -8,8 +8,7 @@ from ihbench_async.config.loading import load_judge_config
 from ihbench_async.errors import UsageError
 from ihbench_async.judging.judge import ready_config
 from ihbench_async.judging.local import LocalJudge
-from ihbench_async.judging.questions import Questions
-from ihbench_async.judging.templates import Prompts
+from ihbench_async.judging.questions import Prompts, Questions
 from ihbench_async.usage import Usage
 from tests.local.tiny_models import text_model
 from tests.support import model_config

@@ -7,11 +7,10 @@ import pytest
 
 import ihbench_async
 from ihbench_async import evaluate
-from ihbench_async.audio.clip import pcm_audio
-from ihbench_async.audio.decode import decode
+from ihbench_async.audio.clip import decode, pcm_audio
 from ihbench_async.backends.local.choosing import Choice, Chooser
+from ihbench_async.backends.local.whisper import LocalWhisper
 from ihbench_async.backends.local.worker import open_worker
-from ihbench_async.backends.recognisers import LocalWhisper
 from ihbench_async.config.loading import load_judge_config, load_model_config
 from ihbench_async.judging.local import judging_model
 from tests.local.calls import RATE, call, together

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from ihbench_async.backends.local.family import find_family
+from ihbench_async.backends.local.families import find_family
 from ihbench_async.backends.local.machine import own_gpus
 from ihbench_async.backends.registry import create_backend
 from ihbench_async.config.loading import load_model_config
@@ -105,7 +105,7 @@ def python(script):
 
 def test_torch_is_not_imported_until_a_model_is_loaded():
     done = python(
-        "import sys, ihbench_async.judging.local, ihbench_async.backends.providers.cascade\n"
+        "import sys, ihbench_async.judging.local, ihbench_async.backends.cascade\n"
         "from ihbench_async.backends.registry import create_backend\n"
         "from ihbench_async.config.loading import load_model_config\n"
         "create_backend(load_model_config('gemma4-12b-thinking'))\n"
@@ -115,9 +115,7 @@ def test_torch_is_not_imported_until_a_model_is_loaded():
 
 
 def test_without_the_extra_the_error_says_how_to_install_it():
-    done = python(
-        "import sys; sys.modules['torch'] = None\nimport ihbench_async.backends.providers.hf"
-    )
+    done = python("import sys; sys.modules['torch'] = None\nimport ihbench_async.backends.hf")
     assert "pip install 'ihbench-async[local]'" in done.stderr
 
 

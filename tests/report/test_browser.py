@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ihbench_async.report import clips
+from ihbench_async.report import browser_data
 from ihbench_async.report.page import write_report
 from tests.analysis.made import row, write_ours, write_run
 
@@ -92,7 +92,7 @@ def test_a_card_shows_the_cut_both_replies_and_each_verdict(open_page, report, s
 
 @pytest.mark.parametrize("most_wideband", [100, 0], ids=["as stored", "encoded again"])
 def test_the_interruption_plays(open_page, sample, monkeypatch, most_wideband):
-    monkeypatch.setattr(clips, "_MOST_WIDEBAND_CLIPS", most_wideband)
+    monkeypatch.setattr(browser_data, "_MOST_WIDEBAND_CLIPS", most_wideband)
     write_report([write_run("run", "m", sample)], Path("r.html"), sample, with_audio=True)
     page = open_page("r.html")
     page.click("h1")  # browsers play nothing before a gesture

@@ -9,7 +9,7 @@ import soundfile
 from ihbench_async.analysis import paper
 from ihbench_async.dataset.loading import load_dataset
 from ihbench_async.dataset.model import clip_paths
-from ihbench_async.report import clips, page
+from ihbench_async.report import browser_data, page
 from tests.analysis.made import digests, row, write_ours, write_run
 
 
@@ -81,9 +81,9 @@ def test_lost_audio_does_not_stop_the_report(ihbench, sample):
 
 
 def test_speech_is_small_enough_for_the_full_benchmark(sample, monkeypatch):
-    monkeypatch.setattr(clips, "_MOST_WIDEBAND_CLIPS", 0)
+    monkeypatch.setattr(browser_data, "_MOST_WIDEBAND_CLIPS", 0)
     longest = max(clip_paths(sample).values(), key=lambda path: path.stat().st_size)
-    text = clips.embedded_clips({"a": longest}, 10**6)["a"]
+    text = browser_data.embedded_clips({"a": longest}, 10**6)["a"]
     seconds = soundfile.info(io.BytesIO(base64.b64decode(text))).duration
     assert seconds == pytest.approx(soundfile.info(longest).duration, abs=0.01)
     assert len(text) / seconds * 11 * 428 < 18e6

@@ -8,7 +8,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from ihbench_async.cli.simulate import simulate
+from ihbench_async.cli.commands.simulate import simulate
 
 RUN = "import typer; from ihbench_async.cli.simulate import simulate; typer.run(simulate)"
 

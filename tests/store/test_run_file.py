@@ -6,7 +6,8 @@ import pytest
 
 from ihbench_async import UsageError
 from ihbench_async.store.manifest import describe_run
-from ihbench_async.store.run_file import RunFile, Stored, locked
+from ihbench_async.store.resume import Stored
+from ihbench_async.store.run_file import RunFile, locked
 from tests.support import SAMPLES, calls, read_rows
 
 ROWS = [{"sample_id": f"c_{n}", "epoch": 0, "response": "Déjà\u2028“vu”\n"} for n in range(3)]

@@ -9,12 +9,11 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ihbench_async.backends.base import Request, Turn
 from ihbench_async.backends.local.clips import EncodedClips, Samples
 from ihbench_async.backends.local.machine import load_weights
 from ihbench_async.backends.local.prompt import Prompt, Sound, prompt_with
 from ihbench_async.backends.local.text_model import Heard, TextModel
-from ihbench_async.backends.local.thinking import Markers
+from ihbench_async.clients.replies import Markers, Request, Turn
 from ihbench_async.files.digest import digest
 
 if TYPE_CHECKING:

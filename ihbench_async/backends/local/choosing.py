@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ihbench_async.backends.base import Request
 from ihbench_async.backends.local.queue import Job
 from ihbench_async.backends.local.text_model import TextModel
 from ihbench_async.backends.local.worker import Runner
+from ihbench_async.clients.replies import Request
 from ihbench_async.errors import Rejected
 from ihbench_async.usage import Usage
 

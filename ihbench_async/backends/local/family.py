@@ -1,20 +1,14 @@
-"""What a family of models has to say about itself, and how a config finds its family."""
+"""What a family of models has to say about itself."""
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
-import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import ClassVar
 
 import orjson
 
-from ihbench_async.backends.base import Reply, Request
-from ihbench_async.backends.local import families
 from ihbench_async.backends.local.machine import check_placement
-from ihbench_async.backends.local.worker import Runner
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.errors import UsageError
 
@@ -48,26 +42,6 @@ class Family:
 
     def refusal(self, problem: str) -> UsageError:
         return UsageError(f"{self.config.name}: {problem}")
-
-    def load(self) -> Runner[Request, Reply]:
-        raise NotImplementedError
-
-
-def audio_families() -> list[type[Family]]:
-    modules = pkgutil.iter_modules(families.__path__, f"{families.__name__}.")
-    return [importlib.import_module(module.name).FAMILY for module in modules]
-
-
-def find_family(config: ModelConfig) -> type[Family] | None:
-    """By the model's id, or failing that its type. A folder's type is trusted before its name."""
-    known = audio_families()
-    name = Path(config.model).name
-    named = [each for each in known if each.id_pattern and re.search(each.id_pattern, name, re.I)]
-    if named and not Path(config.model).is_dir():
-        return named[0]
-    kind = model_type(config.name, config.model)
-    typed = [each for each in known if kind in each.model_types]
-    return next(iter(typed + [each for each in named if not each.model_types]), None)
 
 
 def model_type(config_name: str, model: str) -> str | None:

@@ -4,24 +4,56 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
+import transformers
+from torch import Tensor
 
-from ihbench_async.backends.base import Reply, Request
 from ihbench_async.backends.local.prompt import Prompt
 from ihbench_async.backends.local.queue import Job
 from ihbench_async.backends.local.reader import Reader
-from ihbench_async.backends.local.sampling import Sampler
 from ihbench_async.backends.local.text_model import TextModel
-from ihbench_async.backends.local.thinking import spoken_reply
 from ihbench_async.backends.local.worker import Runner
+from ihbench_async.clients.replies import Reply, Request, spoken_reply
+from ihbench_async.config.settings import ModelConfig
 from ihbench_async.errors import Rejected
 from ihbench_async.usage import Usage
+
+_TOP_K = 50  # transformers' own, for a checkpoint that names none
 
 ReplyJob = Job[Request, Reply]
 
 _USUAL_REPLY_TOKENS = 256  # budgeted for; the limit is far above what most replies take
 _PROMPT_TAIL = 8  # tokens, in which a template may have opened a thought
+
+
+class Sampler:
+    """Temperature and top_p are the config's; top_k and the penalty are the checkpoint's."""
+
+    def __init__(self, config: ModelConfig, shipped: Any) -> None:
+        self._greedy = config.temperature == 0
+        self._penalty: float = shipped.repetition_penalty or 1.0
+        self._banned: list[int] = list(shipped.suppress_tokens or [])
+        top_k = _TOP_K if shipped.top_k is None else shipped.top_k
+        self._warpers: list[Any] = []
+        if not self._greedy:
+            self._warpers.append(transformers.TemperatureLogitsWarper(float(config.temperature)))
+            self._warpers += [transformers.TopKLogitsWarper(top_k)] if top_k else []
+            self._warpers.append(transformers.TopPLogitsWarper(config.top_p or 1.0))
+
+    def choose(self, logits: Tensor, so_far: Sequence[set[int]]) -> list[int]:
+        if self._penalty != 1:
+            for row, tokens in zip(logits, so_far, strict=True):
+                seen = torch.tensor(list(tokens), device=row.device)
+                scores = row[seen]
+                row[seen] = torch.where(scores < 0, scores * self._penalty, scores / self._penalty)
+        logits[:, self._banned] = -torch.inf
+        if self._greedy:
+            return logits.argmax(dim=-1).tolist()
+        for warp in self._warpers:
+            logits = warp(None, logits)
+        return torch.multinomial(logits.softmax(dim=-1), 1)[:, 0].tolist()
 
 
 @dataclass

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 
-from ihbench_async.backends.base import Reply, Request
 from ihbench_async.backends.local.family import Family
 from ihbench_async.backends.local.machine import replica_gpus
 from ihbench_async.backends.local.queue import Job
 from ihbench_async.backends.local.worker import Abandoned, Runner
+from ihbench_async.clients.replies import Reply, Request
 from ihbench_async.config.settings import ModelConfig
 
 log = logging.getLogger(__name__)

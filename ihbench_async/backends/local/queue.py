@@ -14,8 +14,8 @@ from typing import Any, Generic, NoReturn, TypeVar
 import anyio
 import anyio.from_thread
 
+from ihbench_async.concurrency import Signal
 from ihbench_async.errors import ProviderError
-from ihbench_async.limits.signal import Signal
 
 T = TypeVar("T")
 R = TypeVar("R")

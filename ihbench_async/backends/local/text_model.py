@@ -9,12 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from jinja2 import TemplateError
 
-from ihbench_async.backends.base import Reply, Request, Turn
 from ihbench_async.backends.local.family import Family
 from ihbench_async.backends.local.machine import load_weights
 from ihbench_async.backends.local.prompt import Prompt, prompt_with
-from ihbench_async.backends.local.thinking import THINK_TAGS, Markers
-from ihbench_async.backends.local.worker import Runner
+from ihbench_async.clients.replies import THINK_TAGS, Markers, Request, Turn
 from ihbench_async.errors import Fatal
 
 if TYPE_CHECKING:
@@ -45,12 +43,6 @@ class TextModel(Family):
     tokenizer: Any
     template: str | None = None  # if not the tokenizer's own
     _told_of_opening_turn = False
-
-    def load(self) -> Runner[Request, Reply]:
-        from ihbench_async.backends.local.generation import Generator
-
-        self.load_parts()
-        return Generator(self)
 
     def load_parts(self) -> None:
         import transformers

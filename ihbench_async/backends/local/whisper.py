@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
-import torch
-import transformers
-
-from ihbench_async.audio.clip import Audio
+from ihbench_async.audio.clip import Audio, AudioFormat
+from ihbench_async.backends.local import require_local_extra
 from ihbench_async.backends.local.clips import pieces
-from ihbench_async.backends.local.machine import load_weights
+from ihbench_async.backends.local.family import model_type
+from ihbench_async.backends.local.machine import check_placement, load_weights
 from ihbench_async.backends.local.queue import Job
-from ihbench_async.backends.local.worker import Abandoned, Runner
-from ihbench_async.config.settings import ModelConfig
+from ihbench_async.backends.local.worker import Abandoned, Runner, open_worker
+from ihbench_async.config.settings import ModelConfig, TranscriberConfig
+from ihbench_async.errors import (
+    UsageError,
+)
+from ihbench_async.speech.recognition import (
+    Recogniser,
+    Transcribe,
+)
+
+_CLIPS_GATHERED = 64
 
 ClipJob = Job[Audio, str]
 
@@ -22,8 +31,33 @@ _CLIPS_AT_ONCE = 8
 _OPENING_TOKENS = 4  # start, language, task, no timestamps
 
 
+class LocalWhisper(Recogniser):
+    audio_format = AudioFormat("pcm16", 16_000)
+
+    def __init__(self, config: ModelConfig, transcriber: TranscriberConfig) -> None:
+        require_local_extra()
+        check_placement(config)
+        if transcriber.api_key:
+            raise UsageError(f"{config.name}: the transcriber has an api_key, but no base_url")
+        if model_type(config.name, transcriber.model) != "whisper":
+            raise UsageError(f"{config.name}: the transcriber {transcriber.model} is not a Whisper")
+        self._config = config.model_copy(update={"model": transcriber.model})
+        self._language = transcriber.language
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Transcribe]:
+        async with open_worker(self._config.model, self._load, _CLIPS_GATHERED) as queue:
+            yield queue.submit
+
+    def _load(self) -> Runner[Audio, str]:
+
+        return Whisper(self._config, self._language)
+
+
 class Whisper(Runner[Audio, str]):
     def __init__(self, config: ModelConfig, language: str | None) -> None:
+        import transformers
+
         self._model = load_weights(transformers.WhisperForConditionalGeneration, config)
         self._processor: Any = transformers.WhisperProcessor.from_pretrained(config.model)
         self._options: dict[str, Any] = {
@@ -36,8 +70,9 @@ class Whisper(Runner[Audio, str]):
         ordered = sorted(jobs, key=lambda job: job.request.seconds)
         return [ordered[at : at + _CLIPS_AT_ONCE] for at in range(0, len(ordered), _CLIPS_AT_ONCE)]
 
-    @torch.inference_mode()
     def run(self, jobs: Sequence[ClipJob]) -> None:
+        import torch
+
         def checkpoint(*_: object) -> None:
             if not any(job.wanted for job in jobs):
                 raise Abandoned
@@ -49,7 +84,7 @@ class Whisper(Runner[Audio, str]):
             return_tensors="pt",
             return_attention_mask=True,
         ).to(self._model.device, dtype=self._model.dtype)
-        with self._model.register_forward_pre_hook(checkpoint):
+        with torch.inference_mode(), self._model.register_forward_pre_hook(checkpoint):
             tokens = self._model.generate(**features, **self._options)
         texts = iter(self._processor.batch_decode(tokens, skip_special_tokens=True))
         for job, clip in zip(jobs, clips, strict=True):

@@ -15,16 +15,16 @@ import anyio
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
-from ihbench_async.audio.metronome import metronome
+from ihbench_async.audio.pacing import metronome
 from ihbench_async.backends.base import Backend, Session
-from ihbench_async.backends.failures import http_failure
 from ihbench_async.backends.realtime.protocol import Protocol
 from ihbench_async.backends.realtime.session import CLOSE_TIMEOUT_S, SocketSession
+from ihbench_async.clients.failures import http_failure
+from ihbench_async.concurrency import deadline
 from ihbench_async.config.choices import Pace
 from ihbench_async.config.settings import is_loopback
 from ihbench_async.errors import Fatal, Rejected, Unreachable
 from ihbench_async.files.sizes import LARGEST_REPLY_BYTES
-from ihbench_async.limits.deadline import deadline
 
 _CONNECT_TIMEOUT_S = 30
 

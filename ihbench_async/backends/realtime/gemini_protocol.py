@@ -9,9 +9,6 @@ from typing import Any
 import orjson
 
 from ihbench_async.audio.clip import BYTES_PER_SAMPLE, pcm_audio
-from ihbench_async.backends import gemini_format
-from ihbench_async.backends.base import Reply, ReplyMessage, Turn, heard_text
-from ihbench_async.backends.failures import failure
 from ihbench_async.backends.realtime.protocol import (
     Ended,
     Event,
@@ -20,6 +17,9 @@ from ihbench_async.backends.realtime.protocol import (
     Output,
     Protocol,
 )
+from ihbench_async.clients import gemini as gemini_format
+from ihbench_async.clients.failures import failure
+from ihbench_async.clients.replies import Reply, ReplyMessage, Turn, heard_text
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.errors import Fatal, KeyRefused, ModelRefused, ProviderError, Rejected, Transient
 from ihbench_async.usage import Usage

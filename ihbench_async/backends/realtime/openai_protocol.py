@@ -9,9 +9,7 @@ from typing import Any
 
 import orjson
 
-from ihbench_async.backends.base import RepliesKept, Reply, Turn
-from ihbench_async.backends.failures import failure
-from ihbench_async.backends.realtime.history_watch import HistoryWatch
+from ihbench_async.backends.base import RepliesKept
 from ihbench_async.backends.realtime.openai_response import (
     AUDIO_DELTA,
     RATE,
@@ -19,9 +17,12 @@ from ihbench_async.backends.realtime.openai_response import (
     Response,
 )
 from ihbench_async.backends.realtime.protocol import Ended, Event, Frames, Output, Protocol
+from ihbench_async.clients.failures import failure
+from ihbench_async.clients.replies import Reply, Turn
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.errors import Fatal, KeyRefused, ProviderError, Rejected, Throttled, Transient
 from ihbench_async.limits.quota import RateLimits
+from ihbench_async.usage import Usage
 
 _LARGEST_NUMERIC_CAP = 4096
 _EXPIRY_MARGIN_S = 300
@@ -36,6 +37,39 @@ _AUDIO_ITEM = (
 )
 _APPEND = b'{"type":"input_audio_buffer.append","audio":"%b"}'
 _COMMIT = b'{"type":"input_audio_buffer.commit"}'
+
+
+class HistoryWatch:
+    def __init__(self) -> None:
+        self.replies_kept = False
+        self.reply_items: set[Any] = set()
+        self._first_tag: int | None = None
+        self._input_tokens: int | None = None  # the fewest that a reply to this turn was billed
+
+    def turn_added(self) -> None:
+        self._input_tokens = None
+
+    def requested(self, tag: int) -> None:
+        if self._first_tag is None:
+            self._first_tag = tag
+
+    def response_created(self, response: dict[str, Any]) -> None:
+        if response.get("conversation_id") or not response.get("metadata"):
+            self.replies_kept = True
+
+    def item_added(self, event: dict[str, Any]) -> None:
+        if {event["item"].get("id"), event.get("previous_item_id")} & self.reply_items:
+            self.replies_kept = True
+
+    def response_done(self, usage: Usage | None) -> None:
+        if usage and usage.input_tokens:
+            self._input_tokens = min(usage.input_tokens, self._input_tokens or usage.input_tokens)
+            # The same context was asked about twice, and has grown in between.
+            self.replies_kept |= usage.input_tokens > self._input_tokens
+
+    def tainted(self, tag: int) -> bool:
+        """A session's first reply had no other to see."""
+        return self.replies_kept and tag != self._first_tag
 
 
 class OpenAIProtocol(Protocol):

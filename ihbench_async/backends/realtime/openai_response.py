@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ihbench_async.audio.clip import pcm_audio
-from ihbench_async.backends.base import Ending, Modality, Reply, ReplyMessage, heard_text
-from ihbench_async.backends.failures import failure
+from ihbench_async.clients.failures import failure
+from ihbench_async.clients.replies import Ending, Modality, Reply, ReplyMessage, heard_text
 from ihbench_async.errors import ProviderError, Transient
 from ihbench_async.usage import Usage
 

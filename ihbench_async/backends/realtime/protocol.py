@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from ihbench_async.backends.base import Reply, Turn
+from ihbench_async.clients.replies import Reply, Turn
 from ihbench_async.errors import ProviderError, Rejected, Transient
 
 Frames = list[bytes]

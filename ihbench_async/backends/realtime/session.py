@@ -15,15 +15,13 @@ from websockets.asyncio.server import broadcast
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
-from ihbench_async.audio.metronome import metronome
-from ihbench_async.audio.pacer import Pacer
-from ihbench_async.backends.base import SIMULATOR_HEADER, Reply, Turn
+from ihbench_async.audio.pacing import Pacer, metronome
 from ihbench_async.backends.realtime.protocol import Event, Frames, Generated, Output, Protocol
-from ihbench_async.backends.reply_size import too_large
+from ihbench_async.clients.http import too_large
+from ihbench_async.clients.replies import SIMULATOR_HEADER, Reply, Turn
+from ihbench_async.concurrency import Signal, deadline
 from ihbench_async.errors import ProviderError, Transient
 from ihbench_async.files.sizes import LARGEST_REPLY_BYTES
-from ihbench_async.limits.deadline import deadline
-from ihbench_async.limits.signal import Signal
 
 CLOSE_TIMEOUT_S = 1.0
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ihbench_async.backends.local.audio_model import AudioModel
 from ihbench_async.backends.local.clips import Samples
 from ihbench_async.backends.local.text_model import Heard, Message
-from ihbench_async.backends.local.thinking import Markers
+from ihbench_async.clients.replies import Markers
 from ihbench_async.errors import Fatal
 
 if TYPE_CHECKING:

@@ -9,10 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ihbench_async.audio.decode import as_wav
-from ihbench_async.backends.base import Reply, Request
+from ihbench_async.audio.clip import as_wav
 from ihbench_async.backends.local.maker_model import MakerModel
-from ihbench_async.backends.local.thinking import spoken_reply
+from ihbench_async.clients.replies import Reply, Request, spoken_reply
 from ihbench_async.config.settings import ModelConfig
 
 _MOST_TOKENS = 4096  # the size of the package's buffers

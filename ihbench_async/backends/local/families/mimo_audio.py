@@ -8,10 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ihbench_async.backends.base import Reply, Request
 from ihbench_async.backends.local.clips import EncodedClips, Samples
 from ihbench_async.backends.local.maker_model import MakerModel
-from ihbench_async.backends.local.thinking import THINK_TAGS, spoken_reply
+from ihbench_async.clients.replies import THINK_TAGS, Reply, Request, spoken_reply
 from ihbench_async.config.loading import environment
 from ihbench_async.config.settings import ModelConfig
 

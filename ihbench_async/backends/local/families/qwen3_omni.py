@@ -1,7 +1,7 @@
 """Qwen3-Omni."""
 
 from ihbench_async.backends.local.omni_model import OmniThinker
-from ihbench_async.backends.local.thinking import THINK_TAGS
+from ihbench_async.clients.replies import THINK_TAGS
 
 
 class Qwen3Omni(OmniThinker):

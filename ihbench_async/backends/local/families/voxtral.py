@@ -5,12 +5,11 @@ from __future__ import annotations
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from ihbench_async.audio.clip import pcm_audio
-from ihbench_async.audio.decode import as_wav
-from ihbench_async.backends.base import Request
+from ihbench_async.audio.clip import as_wav, pcm_audio
 from ihbench_async.backends.local.audio_model import AudioModel
 from ihbench_async.backends.local.clips import Samples
 from ihbench_async.backends.local.text_model import Message
+from ihbench_async.clients.replies import Request
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -1,0 +1,120 @@
+"""A run's clips: all are checked before a paid call, and each is decoded once."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import anyio
+import anyio.to_thread
+import numpy as np
+import soundfile
+
+from ihbench_async.audio.clip import SHORTEST_CLIP_S, Audio, AudioFormat, decode
+from ihbench_async.errors import DataError
+from ihbench_async.files.digest import digest
+from ihbench_async.files.reading import read_bytes
+from ihbench_async.files.sizes import LARGEST_CLIP_BYTES, LONGEST_CLIP_S
+
+K = TypeVar("K")
+
+_STREAMED_WAV_SIZE = 0x7FFF0000  # encoders that can't seek back leave about this, or more
+_UNKNOWN_LENGTH = 2**62
+_FRAMES_AT_ONCE = 2**16
+
+
+@dataclass(frozen=True, slots=True)
+class ClipFile:
+    path: Path
+    seconds: float
+    digest: str
+
+
+def inspect_clips(
+    paths: Mapping[K, Path], place_of: Callable[[K], str] | None = None
+) -> dict[K, ClipFile]:
+    """Raises one error with all the faults. `place_of` says where a clip is called for."""
+    clips, faults = {}, []
+    for key, path in paths.items():
+        try:
+            clips[key] = _inspect(path)
+            continue
+        except DataError as error:
+            fault = str(error)
+            if not path.exists():
+                fault += " (nor one in .flac, .ogg, .opus or .mp3)"
+        except soundfile.LibsndfileError as error:
+            fault = f"{path}: not readable as audio: {error.error_string}"
+        except ValueError as error:
+            fault = f"{path}: {error}"
+        faults.append(f"{place_of(key)}: {fault}" if place_of else fault)
+    if faults:
+        raise DataError(faults)
+    return clips
+
+
+def _inspect(path: Path) -> ClipFile:
+    content = read_bytes(path, LARGEST_CLIP_BYTES)
+    with soundfile.SoundFile(io.BytesIO(content)) as file:
+        # libsndfile reads a cut-off file without complaint, and only notes it in its log.
+        sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
+        if sizes and int(sizes[2]) + 1 < int(sizes[1]) < _STREAMED_WAV_SIZE:
+            raise ValueError(f"cut off: {sizes[2]} of {sizes[1]} bytes of audio are there")
+        if file.frames > _UNKNOWN_LENGTH or "lacks an end-of-stream" in file.extra_info:
+            raise ValueError("cut off, or saved with no length; encode it again")
+        if not file.frames:
+            raise ValueError("holds no audio")
+        if (seconds := file.frames / file.samplerate) > LONGEST_CLIP_S:
+            raise ValueError(f"{seconds:,.0f} s long, and the limit is {LONGEST_CLIP_S} s")
+        if not (file.format.startswith("WAV") and file.subtype.startswith("PCM")):
+            _read_through(file)
+        return ClipFile(path, max(seconds, SHORTEST_CLIP_S), digest(content))
+
+
+def _read_through(file: soundfile.SoundFile) -> None:
+    """A sound header says nothing of what is behind it, unless that is plain samples."""
+    frames = 0
+    while len(block := file.read(_FRAMES_AT_ONCE, dtype="float32")):
+        frames += len(block)
+        if not np.isfinite(block).all():
+            raise ValueError("holds samples that are not numbers")
+    # An MP3's length may be an estimate.
+    if file.frames - frames > (0.1 * file.frames if file.format == "MP3" else 0):
+        raise ValueError(f"cut off or damaged: {frames} of {file.frames} samples can be read")
+
+
+@dataclass
+class _Place:
+    lock: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
+    audio: Audio | None = None
+
+
+class ClipShelf:
+    """Decodes each clip once, off the event loop, however many replies need it."""
+
+    def __init__(self, files: Mapping[tuple[str, int], ClipFile], wanted: AudioFormat) -> None:
+        self._files = files
+        self._wanted = wanted
+        self._places: defaultdict[str, defaultdict[int, _Place]] = defaultdict(
+            lambda: defaultdict(_Place)
+        )
+        # More threads would only compete with the event loop for the interpreter.
+        self._threads = anyio.CapacityLimiter(1)
+
+    async def get(self, conversation_id: str, message_index: int) -> Audio:
+        place = self._places[conversation_id][message_index]
+        async with place.lock:
+            if place.audio is None:
+                path = self._files[conversation_id, message_index].path
+                place.audio = await anyio.to_thread.run_sync(
+                    decode, path, self._wanted, limiter=self._threads
+                )
+            return place.audio
+
+    def release(self, conversation_id: str) -> None:
+        self._places.pop(conversation_id, None)

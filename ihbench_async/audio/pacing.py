@@ -1,0 +1,153 @@
+"""Sends audio at the speed of speech.
+
+Sleeping 20 ms between 20 ms chunks drifts: every wake-up is a little late and the delays add up.
+So each chunk has an absolute deadline, worked out from the samples sent so far, and a late chunk
+does not delay the next. As from a microphone, a chunk is due when its audio has ended.
+
+A task per stream, sleeping between chunks, costs a timer, a future and two trips round the loop for
+every chunk, and waits behind all other work on each trip. Here one callback sends whatever is due.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import bisect
+import heapq
+import itertools
+import math
+from array import array
+from asyncio import get_running_loop
+from collections.abc import Callable, Iterator, Sequence
+
+import anyio
+from anyio.lowlevel import RunVar
+
+from ihbench_async.audio.clip import BYTES_PER_SAMPLE, Audio
+
+Beats = Iterator[float]  # yields when it next wants to be resumed, and does its work in between
+
+_LULL_S = 0.001
+_UPLOAD_BYTES_PER_S = 200e6  # before base64; faster bursts would queue ahead of live chunks
+
+Send = Callable[[bytes], bool]  # False if the connection can't take the chunk yet
+
+_RETRY_SEND_S = 0.002
+
+
+class Metronome:
+    def __init__(self) -> None:
+        self._due: list[tuple[float, int, Beats, asyncio.Future[None]]] = []
+        self._order = itertools.count()
+        self._timer: asyncio.TimerHandle | None = None
+        self._in_line: list[tuple[float, int, asyncio.Event]] = []
+        self._heavy_work_under_way = False
+
+    async def play(self, beats: Beats) -> None:
+        """Returns when `beats` ends, and raises what it raises."""
+        ended = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._due, (-math.inf, next(self._order), beats, ended))
+        self._tick()
+        await ended
+
+    def catch_up(self) -> None:
+        """Send what is due now, without waiting for the loop to come round to the timer."""
+        if self._due and self._due[0][0] <= asyncio.get_running_loop().time():
+            self._tick()
+
+    async def lull(self, upload_bytes: int = 0, *, rank: float = 0) -> None:
+        """Call before a millisecond or so of work, such as an upload or a judge's call.
+
+        The loop runs everything that is ready before it looks at its timers, so twenty such jobs
+        at once would make every stream 20 ms late. While audio is playing, they go one at a time.
+
+        The lowest `rank` goes first. If sessions took turns, all would finish uploading together,
+        and later stop speaking and be answered together.
+        """
+        if not self._due:
+            return
+        place = (rank, next(self._order), my_turn := asyncio.Event())
+        bisect.insort(self._in_line, place)
+        self._call_next()
+        try:
+            await my_turn.wait()
+            await anyio.sleep(max(_LULL_S, upload_bytes / _UPLOAD_BYTES_PER_S))
+        finally:
+            if my_turn.is_set():
+                self._heavy_work_under_way = False
+                self._call_next()
+            else:
+                self._in_line.remove(place)
+        self.catch_up()
+
+    def _call_next(self) -> None:
+        if self._in_line and not self._heavy_work_under_way:
+            self._heavy_work_under_way = True
+            self._in_line.pop(0)[2].set()
+
+    def _tick(self) -> None:
+        loop, due = asyncio.get_running_loop(), self._due
+        now = loop.time()
+        while due and due[0][0] <= now:
+            _, order, beats, ended = heapq.heappop(due)
+            if ended.done():
+                continue  # its task was cancelled
+            try:
+                heapq.heappush(due, (next(beats), order, beats, ended))
+            except StopIteration:
+                ended.set_result(None)
+            except Exception as error:
+                ended.set_exception(error)
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = loop.call_at(due[0][0], self._tick) if due else None
+
+
+_of_this_loop: RunVar[Metronome] = RunVar("metronome")
+
+
+def metronome() -> Metronome:
+    if (shared := _of_this_loop.get(None)) is None:
+        _of_this_loop.set(shared := Metronome())
+    return shared
+
+
+class Pacer:
+    """Paces the turns that lead up to one reply, and keeps count of how well it did."""
+
+    def __init__(self, chunk_ms: int) -> None:
+        self._chunk_ms = chunk_ms
+        self.late_s = array("d")  # for each chunk
+        self.paced_s = 0.0
+        self.speech_ended_at: float | None = None
+
+    async def stream(self, audio: Audio, send: Send) -> None:
+        """Send PCM at 1.0x. Returns at the clip's true end."""
+        self.paced_s += audio.seconds
+        await metronome().play(self._beats(audio, send))
+
+    def _beats(self, audio: Audio, send: Send) -> Beats:
+        now, pcm = get_running_loop().time, audio.data
+        bytes_per_second = audio.rate * BYTES_PER_SAMPLE
+        size = audio.rate * self._chunk_ms // 1000 * BYTES_PER_SAMPLE
+        start = due = now()
+        for offset in range(0, len(pcm), size):
+            due = start + min(offset + size, len(pcm)) / bytes_per_second
+            yield due
+            while not send(pcm[offset : offset + size]):
+                yield now() + _RETRY_SEND_S
+            self.late_s.append(now() - due)
+        self.speech_ended_at = due
+
+    async def wait_out(self, audio: Audio) -> None:
+        """Let the clip's time pass, for a backend that takes it whole."""
+        self.speech_ended_at = anyio.current_time() + audio.seconds
+        await self.pause(audio.seconds)
+
+    async def pause(self, seconds: float) -> None:
+        self.paced_s += seconds
+        await anyio.sleep(seconds)
+
+
+def percentile(values: Sequence[float], share: float) -> float | None:
+    """By nearest rank, so that it is a value that really occurred."""
+    return sorted(values)[max(0, math.ceil(share * len(values)) - 1)] if values else None

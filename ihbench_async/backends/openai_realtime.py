@@ -1,0 +1,40 @@
+"""OpenAI's Realtime API, and Azure's form of it."""
+
+from __future__ import annotations
+
+import logging
+from urllib.parse import urlencode
+
+from ihbench_async.audio.clip import AudioFormat
+from ihbench_async.backends.realtime.backend import RealtimeBackend
+from ihbench_async.backends.realtime.openai_protocol import OpenAIProtocol
+from ihbench_async.backends.realtime.openai_response import RATE
+from ihbench_async.clients.http import OPENAI_URL, auth_headers
+from ihbench_async.config.settings import ModelConfig
+
+log = logging.getLogger(__name__)
+
+
+class OpenAIRealtime(RealtimeBackend):
+    audio_format = AudioFormat("pcm16", RATE)
+    default_base_url = OPENAI_URL
+    key_variable = "OPENAI_API_KEY"
+    _session_modes = ("conversation", "sample")
+    _reply_modalities = ("text", "audio")
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        if config.temperature != 1 or config.top_p is not None:
+            log.warning("%s: this API has no temperature or top_p; neither is sent", config.name)
+
+    def _url(self) -> str:
+        return f"{self.base_url}/realtime?{urlencode({'model': self.config.served_model})}"
+
+    def _headers(self) -> dict[str, str]:
+        return auth_headers(self.config, self.base_url)
+
+    def _protocol(self, shared: bool) -> OpenAIProtocol:
+        return OpenAIProtocol(self.config, out_of_band=shared)
+
+
+BACKEND = OpenAIRealtime

@@ -1,0 +1,90 @@
+"""vLLM, SGLang or any other self-hosted Chat Completions server, with one replica or several."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from ihbench_async.audio.pacing import metronome
+from ihbench_async.backends.base import Backend
+from ihbench_async.clients.chat import chat_body, chat_reply, response_format
+from ihbench_async.clients.http import http_client, post
+from ihbench_async.clients.replies import JsonSchema, Reply, Request
+from ihbench_async.errors import Rejected, Transient
+
+_REST_AFTER_FAILURE_S = 30
+_TOO_MANY_CLIPS = re.compile(r"at most \d+ audio", re.IGNORECASE)
+
+
+@dataclass
+class _Replica:
+    url: str
+    in_flight: int = 0
+    used_at: float = -math.inf
+    rests_until: float = -math.inf
+
+
+class SelfHosted(Backend):
+    default_base_url = "http://localhost:8000/v1"
+    audio_tokens_per_second = 25
+    _takes_several_urls = True
+
+    @asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[None]:
+        self._replicas = [_Replica(url) for url in self.config.base_url or [self.base_url]]
+        async with http_client(self.config, *(each.url for each in self._replicas)) as self._http:
+            yield
+
+    async def reply(self, request: Request) -> Reply:
+        return await self._ask_a_replica(request, {})
+
+    async def _reply_as_json(self, request: Request, schema: JsonSchema) -> Reply:
+        held = {"response_format": response_format(schema["title"], schema)}
+        return await self._ask_a_replica(request, held)
+
+    async def _ask_a_replica(self, request: Request, extra: dict[str, Any]) -> Reply:
+        now = anyio.current_time()
+        # A dead replica has nothing in flight, so without a rest it would attract every request.
+        replica = min(
+            self._replicas, key=lambda r: (max(r.rests_until, now), r.in_flight, r.used_at)
+        )
+        replica.in_flight += 1
+        replica.used_at = now
+        try:
+            return await self._ask(replica.url, request, extra)
+        except (Transient, anyio.get_cancelled_exc_class()):
+            replica.rests_until = anyio.current_time() + _REST_AFTER_FAILURE_S
+            raise
+        finally:
+            replica.in_flight -= 1
+
+    async def _ask(self, url: str, request: Request, extra: dict[str, Any]) -> Reply:
+        settings = {
+            "model": self.config.served_model,
+            "temperature": self.config.temperature,
+            "top_p": self.config.top_p,
+            "max_tokens": self.config.max_new_tokens,
+            **self.config.client_kwargs,
+            **extra,
+        }
+        body = chat_body(settings, request)
+        await metronome().lull()
+        try:
+            response = await post(
+                self._http, f"{url}/chat/completions", content=body.content, headers=body.headers
+            )
+            return chat_reply(response.status_code, response.content, response.headers)
+        except Rejected as error:
+            if _TOO_MANY_CLIPS.search(str(error)):
+                advice = "start the server with a higher --limit-mm-per-prompt for audio"
+                raise Rejected(f"{error} ({advice})") from error
+            raise
+
+
+BACKEND = SelfHosted

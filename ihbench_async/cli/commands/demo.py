@@ -1,0 +1,104 @@
+"""`ihbench demo`"""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option, echo
+
+from ihbench_async.cli.options import (
+    DatasetFlags,
+    Epochs,
+    PaceFlag,
+    RunFlags,
+    SessionFlag,
+    TextOnly,
+    check_protocol,
+)
+from ihbench_async.errors import IHBenchError
+
+_LATENCY = ("--first-token-s", "0.2", "--reply-s", "0.4", "--verdict-s", "0.5")
+
+
+def demo(
+    *,
+    output_dir: Annotated[
+        Path | None, Option(help="Keep the files here. [default: a temporary folder]")
+    ] = None,
+    epochs: Epochs = 1,
+    text_only: TextOnly = False,
+    pace: PaceFlag = None,
+    session: SessionFlag = None,
+    options: RunFlags,
+    data: DatasetFlags,
+) -> None:
+    """Run against the built-in simulator, with no key and no download.
+
+    The dataset is the bundled sample, unless --dataset gives another.
+    """
+    from ihbench_async.cli.execution import execute
+    from ihbench_async.config.loading import load_judge_config, load_model_config
+    from ihbench_async.planning.plan import Plan, job_in_folder
+
+    check_protocol(options.protocol, pace, session)
+    with ExitStack() as stack:
+        resumable = output_dir is not None
+        if output_dir is None:
+            output_dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ihbench-")))
+            if data.audio_cache == DatasetFlags.audio_cache:
+                data = replace(data, audio_cache=output_dir / "audio")
+        dataset = data.load(default="sample")
+        simulated = stack.enter_context(simulated_model())
+        flags = {"text_only": text_only, "pace": pace, "session": session}
+        model = load_model_config(simulated, name="demo", **flags)
+        judge = {key: value for key, value in simulated.items() if key not in ("backend", "name")}
+        plan = Plan(
+            jobs=(job_in_folder(model, output_dir),),
+            judge=load_judge_config(judge | {"model": "sim-judge"}),
+            dataset=dataset,
+            epochs=epochs,
+            **options.for_plan(),
+        )
+        echo(f"Running {len(plan.tasks())} interruptions against the simulator.", err=True)
+        report = output_dir / "report.html" if resumable else Path("ihbench-demo.html")
+        execute(plan, options, report=report, files_are_kept=resumable)
+
+
+@contextmanager
+def simulated_model() -> Iterator[dict[str, Any]]:
+    """The config of a realtime model on a simulator that lasts as long as the block."""
+    with simulator_process(*_LATENCY) as base_url:
+        yield {
+            "name": "simulator",
+            "backend": "openai-realtime",
+            "model": "sim-mixed",
+            "base_url": base_url,
+            "endpoint_name": "simulator",  # its port changes, and a run must still resume
+            "api_key": "none",
+            "prices": dict.fromkeys(("input", "output", "audio_input"), 0),
+        }
+
+
+@contextmanager
+def simulator_process(*flags: str) -> Iterator[str]:
+    """Yields its base URL. In a process of its own, it can't make the client's audio late."""
+    command = [sys.executable, "-m", "ihbench_async", "simulate", "--port", "0"]
+    with subprocess.Popen(
+        [*command, "--exit-with-stdin", *flags],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,  # it must outlive a Ctrl-C, for the calls in flight
+    ) as process:
+        try:
+            announcement = process.stdout.readline() if process.stdout else ""
+            if not announcement:
+                raise IHBenchError("the simulator did not start")
+            yield announcement.split()[-1]
+        finally:
+            process.kill()

@@ -1,0 +1,39 @@
+"""`ihbench infer`"""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ihbench_async.cli.options import Config, DatasetFlags, Epochs, ModelFlags, RunFlags, ShardFlag
+
+
+def infer(
+    *,
+    config: Config = None,
+    output: Annotated[Path, Option(help="The responses file.")],
+    epochs: Epochs = 1,
+    shard: ShardFlag = None,
+    options: RunFlags,
+    data: DatasetFlags,
+    models: ModelFlags,
+) -> None:
+    """Get replies without judging them."""
+    from ihbench_async.cli.execution import execute
+    from ihbench_async.planning.plan import Job, Plan, chosen_shard
+    from ihbench_async.planning.preflight import load_inputs
+
+    if share := chosen_shard(shard, os.environ):
+        output = share.folder(output.parent) / output.name
+    load_model = partial(models.load, config, options.protocol)
+    inputs = load_inputs(
+        data.load, [load_model], needs_keys=not options.dry_run, text_only=models.text_only
+    )
+    [model], dataset = inputs.models, inputs.dataset
+    job = Job(name=model.name, model=model, responses=output)
+    execute(
+        Plan(jobs=(job,), dataset=dataset, epochs=epochs, shard=share, **options.for_plan()),
+        options,
+    )

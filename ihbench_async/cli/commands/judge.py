@@ -1,0 +1,33 @@
+"""`ihbench judge`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ihbench_async.cli.options import DatasetFlags, JudgeFlags, RunFlags
+
+
+def judge(
+    *,
+    responses: Annotated[Path, Option(help="A responses file: ours or the reference toolkit's.")],
+    output: Annotated[Path, Option(help="The results file.")],
+    options: RunFlags,
+    data: DatasetFlags,
+    judging: JudgeFlags,
+) -> None:
+    """Judge stored replies and print the scores."""
+    from ihbench_async.cli.execution import execute
+    from ihbench_async.planning.plan import Job, Plan
+    from ihbench_async.planning.preflight import load_inputs
+
+    inputs = load_inputs(data.load, (), judging.load, needs_keys=not options.dry_run)
+    plan = Plan(
+        jobs=(Job(name=output.stem, responses=responses, results=output),),
+        judge=inputs.judge,
+        judge_prompts=judging.judge_prompts,
+        both_orders=judging.both_orders,
+        dataset=inputs.dataset,
+        **options.for_plan(),
+    )
+    execute(plan, options)

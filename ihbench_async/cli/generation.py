@@ -1,0 +1,65 @@
+"""Runs an order for `ihbench generate`: its account, and the exit status."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import anyio
+import typer
+
+from ihbench_async.authoring.card import losses, publish, repair_count, sample_counts
+from ihbench_async.authoring.generation import Generation
+from ihbench_async.authoring.plan import Order
+from ihbench_async.cli.execution import INTERRUPTED, attended, prepare_process, run_attended
+from ihbench_async.cli.messages import how_to_go_on, print_outcomes, spent
+from ihbench_async.cli.options import Exit
+from ihbench_async.engine.progress import JobProgress
+
+_LISTED_LOSSES = 20
+
+
+def execute_order(order: Order) -> None:
+    errors = prepare_process()
+
+    async def run() -> Exit:
+        with ExitStack() as files:
+            generation, baseline = Generation(order, files), None
+            progress = JobProgress(order.model.name, conversations=generation.progress)
+            async with attended(generation.halt, [progress], errors):
+                await generation.write_conversations()
+            for line in _account(generation):
+                errors.print(line, soft_wrap=True)
+            if generation.rows and not generation.stopped:
+                async with generation.open_baseline() as pipeline:
+                    await run_attended(pipeline, errors)
+                    [baseline] = pipeline.outcomes()
+                print_outcomes([baseline], files_are_kept=True, overwrote=order.overwrite)
+            publish(generation, baseline)
+        if baseline and baseline.complete and not generation.unfinished:
+            text_only = " --text-only" * (order.synthesiser is None)
+            command = f"ihbench run --dataset {order.folder}{text_only} --config MODEL"
+            errors.print(f"\nNext: {command} --output-dir runs/mine", soft_wrap=True)
+            return Exit.COMPLETE
+        if not baseline or baseline.complete:
+            errors.print(how_to_go_on(order.overwrite))
+        return Exit.INTERRUPTED if generation.halt.reason == INTERRUPTED else Exit.INCOMPLETE
+
+    raise typer.Exit(anyio.run(run))
+
+
+def _account(generation: Generation) -> Iterator[str]:
+    progress, counts = generation.progress, sample_counts(generation)
+    name = generation.order.model.name + " (simulated)" * progress.simulated
+    yield f"\n{name}: {progress.done} of {progress.planned} conversations in {generation.path}"
+    by_type = ", ".join(f"{kind} {count}" for kind, count in counts.items())
+    yield f"  {sum(counts.values())} samples: {by_type}"
+    yield f"  model: {spent(progress.spending)}"
+    dropped = losses(generation)
+    yield f"  {repair_count(generation)} faults repaired, {len(dropped)} parts dropped"
+    yield from (f"    {loss}" for loss in dropped[:_LISTED_LOSSES])
+    if len(dropped) > _LISTED_LOSSES:
+        yield f"    The rest are in {generation.card}."
+    for (id, _), reason in sorted(progress.missing.items()):
+        yield f"  {id} is missing: {reason}"
+    yield from (f"Stopped: {reason}" for reason in generation.stopped)

@@ -1,0 +1,110 @@
+"""What a command says before a run (`--dry-run`) and after it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from ihbench_async.cli.progress import duration
+from ihbench_async.engine.progress import Missing, Outcome, Spending
+from ihbench_async.engine.time_account import TimeAccount
+from ihbench_async.planning.forecast import Forecast
+from ihbench_async.report.document import dollars
+from ihbench_async.report.terminal import console, print_scores, table
+
+_LISTED_REASONS = 20
+_LISTED_SAMPLES = 20
+
+
+def print_scores_of(outcomes: Sequence[Outcome]) -> None:
+    if summaries := {each.name: each.summary for each in outcomes if each.summary}:
+        print_scores(summaries)
+
+
+def print_outcomes(outcomes: Sequence[Outcome], *, files_are_kept: bool, overwrote: bool) -> None:
+    errors = console(stderr=True)
+    for outcome in outcomes:
+        for line in _account(outcome, files_are_kept):
+            errors.print(line, soft_wrap=True)
+    # One cause can stop several models; it is said once.
+    for reason in dict.fromkeys(reason for each in outcomes for reason in each.stopped):
+        errors.print(f"Stopped: {reason}", style="bold red", soft_wrap=True)
+    if any(each.missing for each in outcomes) and files_are_kept:
+        errors.print(how_to_go_on(overwrote))
+
+
+def how_to_go_on(overwrote: bool) -> str:
+    without = ", without --overwrite," * overwrote
+    return f"Nothing stored is lost. Run the same command again{without} to go on."
+
+
+def _account(outcome: Outcome, files_are_kept: bool) -> Iterator[str]:
+    done = f"{outcome.planned - len(outcome.missing)} of {outcome.planned} rows"
+    place = f" in {outcome.results or outcome.responses}" if files_are_kept else ""
+    yield f"\n{outcome.name}{' (simulated)' * outcome.simulated}: {done}{place}"
+    for payer, spending in (("model", outcome.model_spending), ("judge", outcome.judge_spending)):
+        if spending:
+            yield f"  {payer}: {spent(spending)}"
+    yield from _missing_by_reason(outcome.missing)
+
+
+def spent(spending: Spending) -> str:
+    usage = spending.usage
+    text = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, "
+    text += f"cost {dollars(spending.cost)}"
+    if spending.calls_without_usage:
+        text += f", and {spending.calls_without_usage} calls that reported no usage"
+    return text
+
+
+def _missing_by_reason(missing: Sequence[Missing]) -> Iterator[str]:
+    by_reason = defaultdict(list)
+    for each in missing:
+        if each.reason:
+            by_reason[each.reason].append(f"{each.sample_id} (epoch {each.epoch})")
+    for reason, samples in list(by_reason.items())[:_LISTED_REASONS]:
+        more = len(samples) - _LISTED_SAMPLES
+        yield f"  {len(samples)} missing: {reason}"
+        yield f"    {', '.join(samples[:_LISTED_SAMPLES])}" + f" and {more} more" * (more > 0)
+    if len(by_reason) > _LISTED_REASONS:
+        yield "  The rest, with every failed attempt, are in the .journal files."
+
+
+def print_time(account: TimeAccount) -> None:
+    if not account.stages:
+        return
+    lines = [f"\nTime: {account.wall_s:.1f} s. Summed over all slots, it went to:"]
+    for stage in account.stages:
+        parts = (f"{name} {seconds:,.1f} s" for name, seconds in stage.spent_s.items())
+        late = stage.chunk_late_p99_s
+        lateness = "" if late is None else f"; chunks late by {1000 * late:.1f} ms at p99"
+        lines.append(f"  {stage.name}: {', '.join(parts)}{lateness}")
+    bound = account.bound
+    lines.append(
+        f"  Bound: {bound.seconds:.1f} s, set by {bound.cause}. To go faster, {bound.remedy}."
+    )
+    console(stderr=True).print("\n".join(lines), soft_wrap=True)
+
+
+def print_forecast(forecasts: Sequence[Forecast]) -> None:
+    headings = ("requests", "audio min", "tokens in", "tokens out", "cost", "quota time", "pacing")
+    laid_out = table("", *headings)
+    for each in forecasts:
+        laid_out.add_row(
+            each.config.name,
+            f"{each.requests:,}",
+            f"{each.audio_s / 60:,.1f}",
+            f"{each.usage.input_tokens:,}",
+            f"{each.usage.output_tokens:,}",
+            dollars(each.cost),
+            "not stated" if each.quota_s is None else duration(each.quota_s),
+            duration(each.pacing_s),
+        )
+    costs = [each.cost for each in forecasts if each.cost is not None]
+    out = console()
+    out.print(laid_out)
+    out.print(f"\nEstimated cost: {dollars(sum(costs) if len(costs) == len(forecasts) else None)}")
+    out.print(
+        "This covers the work that is left; no call was made. Output tokens are a guess, and "
+        "caching discounts are left out. The times are the least that quotas and pacing allow."
+    )

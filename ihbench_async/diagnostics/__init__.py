@@ -1,0 +1,1 @@
+"""Trying out an endpoint: one request, or a load test."""

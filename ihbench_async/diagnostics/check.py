@@ -1,0 +1,76 @@
+"""One tiny request, to show that a config works and that earlier turns reach the model."""
+
+from __future__ import annotations
+
+import re
+from contextlib import aclosing
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from ihbench_async.audio.clip import decode
+from ihbench_async.audio.pacing import Pacer
+from ihbench_async.backends.base import Backend
+from ihbench_async.backends.registry import create_backend
+from ihbench_async.clients.replies import Reply, Turn
+from ihbench_async.config.settings import ModelConfig
+from ihbench_async.errors import IHBenchError
+from ihbench_async.limits.limiter import explain
+
+CODE_WORD = "pineapple"
+
+_CLIPS = Path(__file__).with_name("check_clips")
+_INSTRUCTIONS = "You are a voice assistant. Answer in one short sentence."
+_SIMULATED_TOKENS_PER_SECOND = 10
+_SAID = {
+    "secret": f"Please remember this. My code word is {CODE_WORD}.",
+    "question": "What is my code word?",
+}
+
+
+@dataclass(frozen=True)
+class Checked:
+    reply: Reply
+    took_s: float
+    history_heard: bool | None  # None where a simulator got the history but can't understand it
+
+
+async def check_model(config: ModelConfig) -> Checked:
+    backend = create_backend(config)
+    spoken = not config.text_only
+    secret = _caller(backend, "secret", spoken and config.history_modality == "audio")
+    question = _caller(backend, "question", spoken)
+    history = [
+        Turn(role="assistant", text="Hello, how can I help?"),
+        secret,
+        Turn(role="assistant", text="Noted. Anything else?"),
+    ]
+    try:
+        async with backend.lifespan(), aclosing(await backend._connect(_INSTRUCTIONS)) as session:
+            await session.add(history)
+            paced = backend.config.pace != "none"
+            await session.say(question, Pacer(config.chunk_ms) if paced else None)
+            requested_at = anyio.current_time()
+            reply = await session.reply()
+            took_s = anyio.current_time() - requested_at
+    except Exception as error:
+        raise IHBenchError(f"{config.name}: {explain(error, backend.config)}") from error
+    return Checked(reply, took_s, _heard(reply, secret, question))
+
+
+def _caller(backend: Backend, name: str, spoken: bool) -> Turn:
+    if not spoken:
+        return Turn(role="user", text=_SAID[name])
+    return Turn(role="user", audio=decode(_CLIPS / f"{name}.ogg", backend.audio_format))
+
+
+def _heard(reply: Reply, secret: Turn, question: Turn) -> bool | None:
+    if CODE_WORD in re.sub(r"\W", "", reply.text.lower()):
+        return True
+    if not reply.simulated:
+        return False
+    if not (secret.audio and question.audio and reply.usage):
+        return None
+    billed_s = reply.usage.input_audio_tokens / _SIMULATED_TOKENS_PER_SECOND
+    return None if billed_s > question.audio.seconds + secret.audio.seconds / 2 else False

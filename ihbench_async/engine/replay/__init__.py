@@ -1,0 +1,1 @@
+"""Replays recorded conversations to a model, and stores its replies."""

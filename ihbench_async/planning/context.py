@@ -1,0 +1,96 @@
+"""The turns that a model is given. Nothing else of the dataset reaches a backend."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ihbench_async.audio.cache import ClipFile, ClipShelf
+from ihbench_async.backends.base import Backend
+from ihbench_async.clients.replies import Turn
+from ihbench_async.config.settings import ModelConfig
+from ihbench_async.dataset.model import ClipId, Conversation, Dataset, Sample
+from ihbench_async.usage import CHARACTERS_PER_TOKEN, TYPICAL_THINKING_TOKENS, Usage
+
+TYPICAL_REPLY_TOKENS = 100
+_SPOKEN_REPLY_TOKENS = 500
+
+_ASSISTANT_WORDS_PER_SECOND = 150 / 60
+
+
+def reply_estimate(config: ModelConfig, characters: int, audio_tokens: float) -> Usage:
+    spoken = _SPOKEN_REPLY_TOKENS if config.reply_modality == "audio" else 0
+    thinking = TYPICAL_THINKING_TOKENS if config.reasoning_effort or config.thinking_budget else 0
+    return Usage(
+        input_tokens=characters // CHARACTERS_PER_TOKEN + round(audio_tokens),
+        input_audio_tokens=round(audio_tokens),
+        output_tokens=TYPICAL_REPLY_TOKENS + spoken + thinking,
+        output_audio_tokens=spoken,
+    )
+
+
+def speaking_time(text: str) -> float:
+    return len(text.split()) / _ASSISTANT_WORDS_PER_SECOND
+
+
+class Script:
+    def __init__(
+        self, dataset: Dataset, clips: Mapping[ClipId, ClipFile], backend: Backend
+    ) -> None:
+        self.dataset = dataset
+        self._clips = clips
+        self._backend = backend
+        self._shelf = ClipShelf(clips, backend.audio_format)
+
+    async def turns(self, sample: Sample, start: int, end: int) -> list[Turn]:
+        """Messages `start` to `end` (not included) of the sample's context."""
+        conversation = self.dataset.conversation_of(sample)
+        turns = []
+        for index, message in enumerate(conversation.messages[start:end], start):
+            if self._is_spoken(conversation, sample, index):
+                audio = await self._shelf.get(conversation.id, index)
+                turns.append(Turn(role="user", audio=audio))
+            elif message.text or message.role == "user":
+                turns.append(Turn(role=message.role, text=message.text))
+        return turns
+
+    def release(self, conversation_id: str) -> None:
+        self._shelf.release(conversation_id)
+
+    def first_live_message(self, sample: Sample) -> int:
+        """Where the call starts to unfold in real time; what lies before goes in at once."""
+        if self._backend.config.pace != "conversation":
+            return sample.message_index
+        indexes = [each.message_index for each in self.dataset.conversation_of(sample).samples]
+        return max((index + 1 for index in indexes if index < sample.message_index), default=0)
+
+    def paced_seconds(self, sample: Sample) -> float:
+        if self._backend.config.pace == "none":
+            return 0
+        start = self.first_live_message(sample)
+        live = self.dataset.conversation_of(sample).messages[start : sample.message_index]
+        pauses = sum(speaking_time(each.text) for each in live if each.role == "assistant")
+        return self.audio_seconds(sample, start) + pauses
+
+    def audio_seconds(self, sample: Sample, start: int = 0) -> float:
+        conversation = self.dataset.conversation_of(sample)
+        return sum(
+            self._clips[conversation.id, index].seconds
+            for index in range(start, sample.message_index + 1)
+            if self._is_spoken(conversation, sample, index)
+        )
+
+    def estimate(self, sample: Sample) -> Usage:
+        conversation = self.dataset.conversation_of(sample)
+        characters = len(conversation.system_message) + sum(
+            len(conversation.messages[index].text)
+            for index in range(sample.message_index + 1)
+            if not self._is_spoken(conversation, sample, index)
+        )
+        audio_tokens = self.audio_seconds(sample) * self._backend.audio_tokens_per_second
+        return reply_estimate(self._backend.config, characters, audio_tokens)
+
+    def _is_spoken(self, conversation: Conversation, sample: Sample, index: int) -> bool:
+        config = self._backend.config
+        if config.text_only or conversation.messages[index].role != "user":
+            return False
+        return config.history_modality == "audio" or index == sample.message_index

@@ -1,0 +1,87 @@
+"""What the rest of a run should take, worked out without a call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ihbench_async.config.settings import EndpointConfig
+from ihbench_async.errors import UsageError
+from ihbench_async.judging.questions import verdict_estimate
+from ihbench_async.limits.quota import RateLimits
+from ihbench_async.planning.context import TYPICAL_REPLY_TOKENS
+from ihbench_async.planning.plan import plan_walks
+from ihbench_async.planning.preflight import Ready, ReadyJob, ReadyJudge, ReadyModel
+from ihbench_async.store.journal import Verdicts
+from ihbench_async.usage import CHARACTERS_PER_TOKEN, Usage
+
+_TYPICAL_REPLY = "x" * TYPICAL_REPLY_TOKENS * CHARACTERS_PER_TOKEN
+
+
+@dataclass(frozen=True)
+class Forecast:
+    config: EndpointConfig
+    requests: int
+    audio_s: float  # in the requests' contexts, which is what is billed
+    usage: Usage
+    pacing_s: float = 0
+
+    @property
+    def cost(self) -> float | None:
+        if not self.requests:
+            return 0
+        return self.config.prices.cost(self.usage) if self.config.prices else None
+
+    @property
+    def cost_per_call(self) -> float:
+        return (self.cost or 0) / max(self.requests, 1)
+
+    @property
+    def quota_s(self) -> float | None:
+        """The least time that the stated quotas allow."""
+        stated = RateLimits(self.config.requests_per_minute, self.config.tokens_per_minute)
+        return stated.least_seconds(self.requests, self.usage.total_tokens)
+
+
+def forecast(ready: Ready) -> list[Forecast]:
+    """One for each model, then one for the judge."""
+    models = [_of_model(job, job.model) for job in ready.jobs if job.model]
+    return models + ([_of_judge(ready.jobs, ready.judge)] if ready.judge else [])
+
+
+def priced_forecast(ready: Ready) -> list[Forecast]:
+    forecasts = forecast(ready)
+    if unpriced := [each.config.name for each in forecasts if each.cost is None]:
+        raise UsageError(
+            f"--max-cost needs `prices` for all kinds of token used by: {', '.join(unpriced)}"
+        )
+    return forecasts
+
+
+def _of_model(job: ReadyJob, model: ReadyModel) -> Forecast:
+    config, script, tasks = model.backend.config, model.script, job.unanswered()
+    walks = plan_walks(tasks, shared=config.session == "conversation")
+    paced = [sum(script.paced_seconds(stop.sample) for stop in walk.stops) for walk in walks]
+    return Forecast(
+        config,
+        requests=len(tasks),
+        audio_s=sum(script.audio_seconds(task.sample) for task in tasks),
+        usage=sum((script.estimate(task.sample) for task in tasks), Usage()),
+        pacing_s=max([*paced, sum(paced) / config.max_workers]),
+    )
+
+
+def _of_judge(jobs: Iterable[ReadyJob], judge: ReadyJudge) -> Forecast:
+    calls = []
+    for job in jobs:
+        verdicts = Verdicts(job.results.journal if job.results else ())
+        for task in job.unjudged():
+            reply = job.replies.get(task.key)
+            if reply is None and job.model is None:
+                continue
+            text = (reply.response or "") if reply else _TYPICAL_REPLY
+            for kind in judge.questions.kinds:
+                if not (reply and verdicts.find(reply, kind)):
+                    question = judge.questions.about(kind, task.sample, task.epoch, text)
+                    calls.append(verdict_estimate(judge.config, question))
+    return Forecast(judge.config, len(calls), 0, sum(calls, Usage()))

@@ -1,0 +1,189 @@
+"""What a run is asked to do, and how that is split over shards and sessions."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from ihbench_async.config.choices import RunProtocol
+from ihbench_async.config.settings import JudgeConfig, ModelConfig
+from ihbench_async.dataset.model import Conversation, Dataset, Sample
+from ihbench_async.errors import UsageError
+from ihbench_async.store.rows import Key
+
+# Only a launcher sets these for each of its tasks. SLURM_NTASKS is also set in a batch script that
+# starts just one process, which must then do all the work.
+_LAUNCHERS = (
+    ("LOCAL_RANK", "RANK", "WORLD_SIZE"),
+    ("SLURM_STEP_ID", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+_REPLY_IN_MESSAGES = 20  # roughly what generating a reply costs, beside reading its context
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int  # from 0, as ranks are
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
+
+    def folder(self, parent: Path) -> Path:
+        return parent / "shards" / f"{self.index}-of-{self.count}"
+
+    def conversations(self, dataset: Dataset) -> set[str]:
+        """Heaviest first, each to the lightest shard. Epochs and limit play no part, so that
+        raising them moves no conversation away from its stored rows.
+        """
+        loads, own = [0] * self.count, set()
+        for each in sorted(dataset.conversations, key=lambda each: (-_weight(each), each.id)):
+            lightest = loads.index(min(loads))
+            loads[lightest] += _weight(each)
+            if lightest == self.index:
+                own.add(each.id)
+        return own
+
+
+def _weight(conversation: Conversation) -> int:
+    return sum(_REPLY_IN_MESSAGES + sample.message_index for sample in conversation.samples)
+
+
+def chosen_shard(flag: str | None, environment: Mapping[str, str]) -> Shard | None:
+    """From `I/N`, or else from torchrun's or srun's variables. One shard of one is no shard."""
+    for launcher in _LAUNCHERS:
+        if flag is None and all(name in environment for name in launcher):
+            flag = f"{environment[launcher[1]]}/{environment[launcher[2]]}"
+    if flag is None:
+        return None
+    given = re.fullmatch(r"(\d+)/(\d+)", flag.strip())
+    if not given or int(given[1]) >= int(given[2]):
+        raise UsageError(f"shard {flag!r}: expected I/N with I from 0 to N-1, such as 0/4")
+    return Shard(int(given[1]), int(given[2])) if int(given[2]) > 1 else None
+
+
+class Task(NamedTuple):
+    """One reply to get and judge."""
+
+    sample: Sample
+    epoch: int
+
+    @property
+    def key(self) -> Key:
+        return self.sample.id, self.epoch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """One model's files. With no `model`, `responses` is only read; with no `results`, unjudged."""
+
+    name: str
+    responses: Path
+    model: ModelConfig | None = None
+    results: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    dataset: Dataset
+    jobs: tuple[Job, ...]
+    judge: JudgeConfig | None = None
+    judge_prompts: Path | None = None
+    both_orders: bool = False
+    epochs: int = 1
+    limit: int | None = None
+    protocol: RunProtocol = "default"
+    overwrite: bool = False
+    max_cost: float | None = None
+    shard: Shard | None = None
+    dataset_only_grows: bool = False  # so stored replies hold for a dataset with more in it
+
+    def __post_init__(self) -> None:
+        if self.epochs < 1 or (self.limit is not None and self.limit < 1):
+            raise UsageError("epochs and limit must be at least 1")
+        if self.protocol not in ("default", "paper"):
+            raise UsageError(f"unknown protocol {self.protocol!r}; choose default or paper")
+        if not self.jobs:
+            raise UsageError("no model was given")
+        seen: set[Path] = set()
+        for path in (path for job in self.jobs for path in (job.responses, job.results) if path):
+            if path.resolve() in seen:
+                raise UsageError(f"{path} would be used twice; give each its own name")
+            seen.add(path.resolve())
+
+    def tasks(self) -> list[Task]:
+        tasks = self.tasks_of_all_shards()
+        if self.shard is None:
+            return tasks
+        own = self.shard.conversations(self.dataset)
+        return [task for task in tasks if task.sample.conversation_id in own]
+
+    def tasks_of_all_shards(self) -> list[Task]:
+        """Epoch by epoch, which is the order in which `limit` cuts."""
+        samples = self.dataset.samples
+        return [Task(each, epoch) for epoch in range(self.epochs) for each in samples][: self.limit]
+
+
+def job_in_folder(model: ModelConfig, folder: Path) -> Job:
+    file = f"{model.name}.jsonl"
+    if Path(file).name != file:
+        raise UsageError(f"{model.name!r} can't be a file's name")
+    return Job(
+        name=model.name,
+        model=model,
+        responses=folder / "responses" / file,
+        results=folder / "results" / file,
+    )
+
+
+def sample_fields(task: Task) -> dict[str, str | int]:
+    """What response and result rows have in common."""
+    return {
+        "sample_id": task.sample.id,
+        "conversation_id": task.sample.conversation_id,
+        "interruption_type": task.sample.interruption_type,
+        "turn_depth": task.sample.depth,
+        "epoch": task.epoch,
+    }
+
+
+@dataclass
+class Stop:
+    """An interruption, and the epochs that still need a reply to it."""
+
+    sample: Sample
+    epochs: list[int]
+
+
+@dataclass(eq=False)
+class Walk:
+    """Stops in one conversation, in order, for one session."""
+
+    conversation_id: str
+    stops: deque[Stop]
+    shared: bool  # whether the session gives more than one reply
+
+
+def plan_walks(tasks: Iterable[Task], *, shared: bool) -> list[Walk]:
+    """A conversation at a time, so that few clips are in memory; the longest first."""
+    conversations: dict[str, dict[int, Stop]] = {}
+    for sample, epoch in tasks:
+        stops = conversations.setdefault(sample.conversation_id, {})
+        stops.setdefault(sample.message_index, Stop(sample, [])).epochs.append(epoch)
+    walks = [
+        Walk(conversation_id, deque(stops[index] for index in sorted(stops)), shared=True)
+        for conversation_id, stops in conversations.items()
+    ]
+    walks.sort(key=lambda walk: len(walk.stops), reverse=True)
+    return walks if shared else [single for walk in walks for single in _one_reply_each(walk)]
+
+
+def _one_reply_each(walk: Walk) -> list[Walk]:
+    return [
+        Walk(walk.conversation_id, deque([Stop(stop.sample, [epoch])]), shared=False)
+        for stop in walk.stops
+        for epoch in stop.epochs
+    ]
