@@ -67,7 +67,7 @@ def gate_rates(
     independent: bool = False,
     conversations: int = 45,
 ) -> dict[str, float]:
-    """The share of each verdict, and of TF intervals that cover the true change."""
+    """The share of each decision, and of TF intervals that cover the true change."""
     rng, outcomes = np.random.default_rng(0), Counter[str]()
     alike = {metric: 0 if independent else epoch_correlation(metric) for metric in RATES}
     used = np.flatnonzero(conversations > CONVERSATION)

@@ -122,7 +122,7 @@ def rows(folder: Path, kind: str) -> list[dict]:
     return [json.loads(line) for line in (folder / kind / "model.jsonl").read_text().splitlines()]
 
 
-def verdict(what: str, figure: str, met: bool) -> bool:
+def target(what: str, figure: str, met: bool) -> bool:
     print(f"  {'met   ' if met else 'MISSED'} {what}: {figure}", flush=True)
     return met
 

@@ -9,7 +9,7 @@ from bench.harness import (
     our_command,
     shape,
     simulator,
-    verdict,
+    target,
     warm_cache,
 )
 
@@ -31,9 +31,9 @@ def paced(name: str, dataset, streams: int, chunk_ms: int, *, epochs: int, sessi
     at_server = arrived["lateness_ms"]["p99"]
     server_limit = 5 if session == "conversation" else 10
     return [
-        verdict("1.0x within 2%", f"{arrived['rate']:.4f}x", abs(arrived["rate"] - 1) < 0.02),
-        verdict("p99 under 5 ms as sent", f"{sent_p99:.1f} ms", sent_p99 < 5),
-        verdict(
+        target("1.0x within 2%", f"{arrived['rate']:.4f}x", abs(arrived["rate"] - 1) < 0.02),
+        target("p99 under 5 ms as sent", f"{sent_p99:.1f} ms", sent_p99 < 5),
+        target(
             f"under {server_limit} ms at the server", f"{at_server} ms", at_server < server_limit
         ),
     ]

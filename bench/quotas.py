@@ -4,7 +4,7 @@ import math
 import subprocess
 import time
 
-from bench.harness import fresh_folder, our_command, simulator, verdict
+from bench.harness import fresh_folder, our_command, simulator, target
 
 SETTLE_S, MEASURE_S = 5, 30
 REQUESTS, TOKENS = 1200, 1_200_000
@@ -47,7 +47,7 @@ def one_case(name: str, quota: dict, flags: dict, stated: bool) -> bool:
     refused = after["throttled"] / after["requests"]  # from the very start
     least, most = (0.95, 0.01) if stated else (0.85, 0.15)
     figure = f"{used:.1%} used, {refused:.1%} refused"
-    return verdict(f"{name} ({least:.0%}, {most:.0%})", figure, used >= least and refused < most)
+    return target(f"{name} ({least:.0%}, {most:.0%})", figure, used >= least and refused < most)
 
 
 def quotas() -> list[bool]:

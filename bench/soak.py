@@ -17,7 +17,7 @@ from bench.harness import (
     rows,
     shape,
     simulator,
-    verdict,
+    target,
 )
 
 FAULT_RATE = 0.2
@@ -93,8 +93,8 @@ def soak() -> list[bool]:
     soaked = run_soak(shape(), 3, 100, fresh_folder("clean"), fresh_folder("soaked"))
     note(f"{soaked.faults} faults")
     return [
-        verdict("100 kills", str(soaked.kills), soaked.kills == 100),
-        verdict("the clean run's rows, each once", f"{soaked.rows} rows", soaked.same_rows),
-        verdict("the clean run's scores", str(soaked.same_scores), soaked.same_scores),
-        verdict("no stored line lost", str(soaked.nothing_unstored), soaked.nothing_unstored),
+        target("100 kills", str(soaked.kills), soaked.kills == 100),
+        target("the clean run's rows, each once", f"{soaked.rows} rows", soaked.same_rows),
+        target("the clean run's scores", str(soaked.same_scores), soaked.same_scores),
+        target("no stored line lost", str(soaked.nothing_unstored), soaked.nothing_unstored),
     ]

@@ -19,7 +19,7 @@ from bench.harness import (
     rows,
     shape,
     simulator,
-    verdict,
+    target,
     warm_cache,
 )
 
@@ -51,10 +51,10 @@ def instant() -> list[bool]:
     counts = [len(rows(folder, kind)) for kind in ("responses", "results")]
     cpu, wall = theirs.cpu_s / ours.cpu_s, theirs.wall_s / ours.wall_s
     return [
-        verdict("1,284 responses and results", f"{counts}", counts == [SAMPLES * EPOCHS] * 2),
-        verdict("under 0.6 GB uploaded", f"{uploaded:.2f} GB", uploaded < 0.6),
-        verdict("20x less CPU", f"{cpu:.1f}x", cpu >= 20),
-        verdict("12x less wall time", f"{wall:.1f}x", wall >= 12),
+        target("1,284 responses and results", f"{counts}", counts == [SAMPLES * EPOCHS] * 2),
+        target("under 0.6 GB uploaded", f"{uploaded:.2f} GB", uploaded < 0.6),
+        target("20x less CPU", f"{cpu:.1f}x", cpu >= 20),
+        target("12x less wall time", f"{wall:.1f}x", wall >= 12),
     ]
 
 
@@ -69,7 +69,7 @@ def bound() -> list[bool]:
         theirs = baseline("realtime", server, EPOCHS, SLOTS)
     note(f"the baseline takes {theirs.wall_s / least_s:.2f}x the bound")
     ratio = ours.wall_s / least_s
-    return [verdict(f"within 1.05x of {least_s} s", f"{ratio:.3f}x", ratio <= 1.05)]
+    return [target(f"within 1.05x of {least_s} s", f"{ratio:.3f}x", ratio <= 1.05)]
 
 
 def chat() -> list[bool]:
@@ -85,8 +85,8 @@ def chat() -> list[bool]:
         inspect = in_inspect(server)
     ratios = theirs.cpu_s / ours.cpu_s, inspect.cpu_s / ours.cpu_s
     return [
-        verdict("3x less CPU than the baseline", f"{ratios[0]:.1f}x", ratios[0] >= 3),
-        verdict("6x less CPU than Inspect AI", f"{ratios[1]:.1f}x", ratios[1] >= 6),
+        target("3x less CPU than the baseline", f"{ratios[0]:.1f}x", ratios[0] >= 3),
+        target("6x less CPU than Inspect AI", f"{ratios[1]:.1f}x", ratios[1] >= 6),
     ]
 
 
@@ -120,9 +120,9 @@ def memory() -> list[bool]:
     small, large = measured
     growth, slowdown = large.peak_mb / small.peak_mb, large.wall_s / small.wall_s
     return [
-        verdict("under 500 MB", f"{small.peak_mb:.0f} MB", small.peak_mb < 500),
-        verdict("10x the size in under 1.5x the memory", f"{growth:.2f}x", growth < 1.5),
-        verdict("and under 11x the time", f"{slowdown:.1f}x", slowdown < 11),
+        target("under 500 MB", f"{small.peak_mb:.0f} MB", small.peak_mb < 500),
+        target("10x the size in under 1.5x the memory", f"{growth:.2f}x", growth < 1.5),
+        target("and under 11x the time", f"{slowdown:.1f}x", slowdown < 11),
     ]
 
 
@@ -131,4 +131,4 @@ def startup() -> list[bool]:
     ours = statistics.median(measure([*IHBENCH, "--help"]).wall_s for _ in range(11))
     bare = statistics.median(measure([sys.executable, "-c", ""]).wall_s for _ in range(11))
     note(f"Python alone: {bare:.3f} s")
-    return [verdict("under 0.3 s", f"{ours:.3f} s", ours < 0.3)]
+    return [target("under 0.3 s", f"{ours:.3f} s", ours < 0.3)]

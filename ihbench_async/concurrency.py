@@ -14,7 +14,7 @@ import anyio
 from ihbench_async.errors import Transient
 
 
-class Signal:
+class Notifier:
     """A condition variable whose `notify` needs no lock, so that sync code can call it."""
 
     def __init__(self) -> None:

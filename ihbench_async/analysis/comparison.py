@@ -21,7 +21,7 @@ from ihbench_async.analysis.scores import HEADLINE_METRICS, METRICS, rows_by_typ
 from ihbench_async.store.results import Results
 from ihbench_async.store.rows import ResultRow
 
-Verdict = Literal["passed", "regressed", "inconclusive", "incomplete"]
+Decision = Literal["passed", "regressed", "inconclusive", "incomplete"]
 
 MOST_EPOCHS = 50  # beyond this, the advice is to add conversations
 # The interval's width comes from how the conversations differ, and a handful can agree by luck.
@@ -45,7 +45,7 @@ class Difference(Estimate):
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    verdict: Verdict
+    verdict: Decision  # its name in the JSON output
     margin: float
     differences: dict[str, Difference]
     by_type: dict[str, dict[str, Difference]]
@@ -58,7 +58,7 @@ def compare_results(
 ) -> Comparison:
     differences = _differences(base.rows, candidate.rows)
     missing = {"base": _missing(base, candidate), "candidate": _missing(candidate, base)}
-    verdict: Verdict = "incomplete"
+    verdict: Decision = "incomplete"
     if max(missing.values()) <= allow_missing and any(each.n for each in differences.values()):
         verdict = decide(differences.values(), margin)
     epochs = None
@@ -77,7 +77,7 @@ def compare_results(
     )
 
 
-def decide(differences: Collection[Estimate], margin: float) -> Verdict:
+def decide(differences: Collection[Estimate], margin: float) -> Decision:
     if any(each.high is not None and each.high < -margin for each in differences):
         return "regressed"
     if all(each.low is not None and each.low >= -margin for each in differences):

@@ -89,25 +89,25 @@ def _read_through(file: soundfile.SoundFile) -> None:
 
 
 @dataclass
-class _Place:
+class _Entry:
     lock: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
     audio: Audio | None = None
 
 
-class ClipShelf:
+class ClipCache:
     """Decodes each clip once, off the event loop, however many replies need it."""
 
     def __init__(self, files: Mapping[tuple[str, int], ClipFile], wanted: AudioFormat) -> None:
         self._files = files
         self._wanted = wanted
-        self._places: defaultdict[str, defaultdict[int, _Place]] = defaultdict(
-            lambda: defaultdict(_Place)
+        self._entries: defaultdict[str, defaultdict[int, _Entry]] = defaultdict(
+            lambda: defaultdict(_Entry)
         )
         # More threads would only compete with the event loop for the interpreter.
         self._threads = anyio.CapacityLimiter(1)
 
     async def get(self, conversation_id: str, message_index: int) -> Audio:
-        place = self._places[conversation_id][message_index]
+        place = self._entries[conversation_id][message_index]
         async with place.lock:
             if place.audio is None:
                 path = self._files[conversation_id, message_index].path
@@ -117,4 +117,4 @@ class ClipShelf:
             return place.audio
 
     def release(self, conversation_id: str) -> None:
-        self._places.pop(conversation_id, None)
+        self._entries.pop(conversation_id, None)

@@ -24,9 +24,9 @@ from anyio.lowlevel import RunVar
 
 from ihbench_async.audio.clip import BYTES_PER_SAMPLE, Audio
 
-Beats = Iterator[float]  # yields when it next wants to be resumed, and does its work in between
+Ticks = Iterator[float]  # yields when it next wants to be resumed, and does its work in between
 
-_LULL_S = 0.001
+_GAP_S = 0.001
 _UPLOAD_BYTES_PER_S = 200e6  # before base64; faster bursts would queue ahead of live chunks
 
 Send = Callable[[bytes], bool]  # False if the connection can't take the chunk yet
@@ -34,18 +34,18 @@ Send = Callable[[bytes], bool]  # False if the connection can't take the chunk y
 _RETRY_SEND_S = 0.002
 
 
-class Metronome:
+class ChunkTimer:
     def __init__(self) -> None:
-        self._due: list[tuple[float, int, Beats, asyncio.Future[None]]] = []
+        self._due: list[tuple[float, int, Ticks, asyncio.Future[None]]] = []
         self._order = itertools.count()
         self._timer: asyncio.TimerHandle | None = None
         self._in_line: list[tuple[float, int, asyncio.Event]] = []
         self._heavy_work_under_way = False
 
-    async def play(self, beats: Beats) -> None:
-        """Returns when `beats` ends, and raises what it raises."""
+    async def play(self, ticks: Ticks) -> None:
+        """Returns when `ticks` ends, and raises what it raises."""
         ended = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._due, (-math.inf, next(self._order), beats, ended))
+        heapq.heappush(self._due, (-math.inf, next(self._order), ticks, ended))
         self._tick()
         await ended
 
@@ -54,7 +54,7 @@ class Metronome:
         if self._due and self._due[0][0] <= asyncio.get_running_loop().time():
             self._tick()
 
-    async def lull(self, upload_bytes: int = 0, *, rank: float = 0) -> None:
+    async def wait_for_gap(self, upload_bytes: int = 0, *, rank: float = 0) -> None:
         """Call before a millisecond or so of work, such as an upload or a judge's call.
 
         The loop runs everything that is ready before it looks at its timers, so twenty such jobs
@@ -70,7 +70,7 @@ class Metronome:
         self._call_next()
         try:
             await my_turn.wait()
-            await anyio.sleep(max(_LULL_S, upload_bytes / _UPLOAD_BYTES_PER_S))
+            await anyio.sleep(max(_GAP_S, upload_bytes / _UPLOAD_BYTES_PER_S))
         finally:
             if my_turn.is_set():
                 self._heavy_work_under_way = False
@@ -88,11 +88,11 @@ class Metronome:
         loop, due = asyncio.get_running_loop(), self._due
         now = loop.time()
         while due and due[0][0] <= now:
-            _, order, beats, ended = heapq.heappop(due)
+            _, order, ticks, ended = heapq.heappop(due)
             if ended.done():
                 continue  # its task was cancelled
             try:
-                heapq.heappush(due, (next(beats), order, beats, ended))
+                heapq.heappush(due, (next(ticks), order, ticks, ended))
             except StopIteration:
                 ended.set_result(None)
             except Exception as error:
@@ -102,12 +102,12 @@ class Metronome:
         self._timer = loop.call_at(due[0][0], self._tick) if due else None
 
 
-_of_this_loop: RunVar[Metronome] = RunVar("metronome")
+_of_this_loop: RunVar[ChunkTimer] = RunVar("chunk_timer")
 
 
-def metronome() -> Metronome:
+def chunk_timer() -> ChunkTimer:
     if (shared := _of_this_loop.get(None)) is None:
-        _of_this_loop.set(shared := Metronome())
+        _of_this_loop.set(shared := ChunkTimer())
     return shared
 
 
@@ -123,9 +123,9 @@ class Pacer:
     async def stream(self, audio: Audio, send: Send) -> None:
         """Send PCM at 1.0x. Returns at the clip's true end."""
         self.paced_s += audio.seconds
-        await metronome().play(self._beats(audio, send))
+        await chunk_timer().play(self._ticks(audio, send))
 
-    def _beats(self, audio: Audio, send: Send) -> Beats:
+    def _ticks(self, audio: Audio, send: Send) -> Ticks:
         now, pcm = get_running_loop().time, audio.data
         bytes_per_second = audio.rate * BYTES_PER_SAMPLE
         size = audio.rate * self._chunk_ms // 1000 * BYTES_PER_SAMPLE

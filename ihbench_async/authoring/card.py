@@ -18,7 +18,7 @@ from ihbench_async.files.writing import write_atomically
 def publish(generation: Generation, baseline: Outcome | None) -> None:
     write_atomically(generation.card, _card(generation, baseline, for_hub=False))
     # A copy that an earlier start made must not fall behind.
-    wanted = generation.order.parquet or generation.parquet.exists()
+    wanted = generation.plan.parquet or generation.parquet.exists()
     if wanted and baseline and baseline.complete:
         from ihbench_async.authoring.hub_layout import write_hub_layout
 
@@ -40,7 +40,7 @@ def sample_counts(generation: Generation) -> dict[str, int]:
 
 def losses(generation: Generation) -> list[str]:
     """All that was dropped, and why."""
-    whole = [f"{e['dropped']}, a whole draft: {e['reason']}" for e in generation.workbook.dropped]
+    whole = [f"{e['dropped']}, a whole draft: {e['reason']}" for e in generation.journal.dropped]
     rows = generation.rows.values()
     parts = [f"{row['id']}, {loss}" for row in rows for loss in row["generation"]["dropped"]]
     return sorted(" ".join(loss.split()) for loss in whole + parts)
@@ -56,7 +56,7 @@ def _card(generation: Generation, baseline: Outcome | None, *, for_hub: bool) ->
         source, trim_blocks=True, keep_trailing_newline=True
     )
     return template.render(
-        order=generation.order,
+        plan=generation.plan,
         for_hub=for_hub,
         version=__version__,
         simulated=generation.progress.simulated or (baseline and baseline.simulated),

@@ -8,7 +8,7 @@ from typing import cast
 
 from ihbench_async.authoring import rules
 from ihbench_async.authoring.answers import DerivedWorkflow, Goals, RoundPlan, SystemPrompt
-from ihbench_async.authoring.mix import Hand
+from ihbench_async.authoring.mix import Outline
 from ihbench_async.authoring.rounds import RoundWriter, carried_over
 from ihbench_async.authoring.story import (
     Domain,
@@ -25,7 +25,7 @@ from ihbench_async.dataset.model import InterruptionType
 _NO_INTERRUPTION = "none"
 
 
-async def write_scenario(writer: Writer, workflow: Workflow, hand: Hand) -> Scenario:
+async def write_scenario(writer: Writer, workflow: Workflow, outline: Outline) -> Scenario:
     match workflow.content:
         case Prompt(system_prompt=prompt):
             found = await writer.ask_once_for_all("stages", DerivedWorkflow, system_prompt=prompt)
@@ -33,7 +33,7 @@ async def write_scenario(writer: Writer, workflow: Workflow, hand: Hand) -> Scen
         case Staged() as staged:
             return _as_given(staged)
         case Domains(domains=domains):
-            position, index = divmod(hand.number, len(domains))
+            position, index = divmod(outline.number, len(domains))
             return await _invented(writer, domains[index], position)
 
 
@@ -58,7 +58,7 @@ async def _invented(writer: Writer, domain: Domain, position: int) -> Scenario:
     return Scenario(domain, goals[position], knowledge, written.system_prompt)
 
 
-async def write_intent(writer: Writer, scenario: Scenario, hand: Hand) -> Intent:
+async def write_intent(writer: Writer, scenario: Scenario, outline: Outline) -> Intent:
     """Its writer is not shown the stages, since the caller will know all that it says."""
     return await writer.ask(
         "intent",
@@ -66,8 +66,8 @@ async def write_intent(writer: Writer, scenario: Scenario, hand: Hand) -> Intent
         domain=scenario.domain,
         goal=scenario.goal,
         facts=scenario.knowledge.facts,
-        habits=Counter(hand.interruptions).most_common(),
-        number=hand.number + 1,
+        habits=Counter(outline.interruptions).most_common(),
+        number=outline.number + 1,
     )
 
 
@@ -76,22 +76,22 @@ class Dialogue:
     writer: Writer
     scenario: Scenario
     intent: Intent
-    hand: Hand
+    outline: Outline
     fewest_turns: int
     _rounds: list[Round] = field(default_factory=list)
 
     async def write(self) -> list[Round]:
-        unplayed = list(self.hand.interruptions)
-        while unplayed and len(self._rounds) < self.hand.turns:
+        unused = list(self.outline.interruptions)
+        while unused and len(self._rounds) < self.outline.turns:
             try:
-                plan = await self._plan(unplayed)
-                round = await self._play(plan, wants_detail="correction" in unplayed)
+                plan = await self._plan(unused)
+                round = await self._write_round(plan, wants_detail="correction" in unused)
             except Unmendable as fault:
                 self.writer.draft.losses.append(f"from turn {len(self._rounds) + 1} on: {fault}")
                 break
             self._rounds.append(round)
             if round.interruption:
-                unplayed.remove(round.interruption)
+                unused.remove(round.interruption)
             if plan.last_round and len(self._rounds) >= self.fewest_turns:
                 break
         return up_to_last_sample(self._rounds)
@@ -101,21 +101,21 @@ class Dialogue:
         stated = dict.fromkeys(detail for each in self._rounds for detail in each.details)
         return [detail for detail in stated if detail not in corrected]
 
-    def _options(self, unplayed: list[InterruptionType]) -> list[str]:
-        """What the planner may choose, so that the hand is played out by the last turn."""
-        turns_left = self.hand.turns - len(self._rounds)
+    def _options(self, unused: list[InterruptionType]) -> list[str]:
+        """What the planner may choose, so that the outline is used up by the last turn."""
+        turns_left = self.outline.turns - len(self._rounds)
         rest = carried_over(self._rounds)
-        saved_for_last = len(unplayed) == 1 and turns_left > 1
+        saved_for_last = len(unused) == 1 and turns_left > 1
         if saved_for_last or (rest and not rules.places_to_cut(rest)):
             return [_NO_INTERRUPTION]
-        options: list[str] = [*dict.fromkeys(unplayed)]
+        options: list[str] = [*dict.fromkeys(unused)]
         if "correction" in options and not self._correctable():
             options.remove("correction")
-        may_pass = turns_left > len(unplayed) or not options
+        may_pass = turns_left > len(unused) or not options
         return options + [_NO_INTERRUPTION] * may_pass
 
-    async def _plan(self, unplayed: list[InterruptionType]) -> RoundPlan:
-        options, details = self._options(unplayed), self._correctable()
+    async def _plan(self, unused: list[InterruptionType]) -> RoundPlan:
+        options, details = self._options(unused), self._correctable()
         return await self.writer.ask(
             "planner",
             RoundPlan,
@@ -128,13 +128,13 @@ class Dialogue:
             knowledge=self.scenario.knowledge,
             intent=self.intent,
             rounds=self._rounds,
-            turns_left=self.hand.turns - len(self._rounds),
+            turns_left=self.outline.turns - len(self._rounds),
             options=options,
             details=details,
             rest=carried_over(self._rounds),
         )
 
-    async def _play(self, plan: RoundPlan, *, wants_detail: bool) -> Round:
+    async def _write_round(self, plan: RoundPlan, *, wants_detail: bool) -> Round:
         kind = plan.interruption
         blank = Round(
             stage=self.scenario.knowledge.stages[plan.stage - 1],

@@ -15,9 +15,9 @@ import anyio
 import anyio.to_thread
 
 from ihbench_async.authoring.dialogue import Dialogue, write_intent, write_scenario
-from ihbench_async.authoring.journal import Draft, Workbook
-from ihbench_async.authoring.mix import Hand
-from ihbench_async.authoring.plan import Order
+from ihbench_async.authoring.journal import AnswerJournal, Draft
+from ihbench_async.authoring.mix import Outline
+from ihbench_async.authoring.plan import GenerationPlan
 from ihbench_async.authoring.recording import Listener, Recorder
 from ihbench_async.authoring.story import Intent, Round, Scenario
 from ihbench_async.authoring.writer import Unmendable, Writer
@@ -29,13 +29,13 @@ from ihbench_async.engine.progress import StageProgress
 from ihbench_async.errors import DataError, Fatal, ProviderError, StorageError, UsageError
 from ihbench_async.files.reading import plain_word
 from ihbench_async.files.writing import write_atomically
-from ihbench_async.limits.limiter import Gates, explain
+from ihbench_async.limits.limiter import Limiters, explain
 from ihbench_async.planning.context import reply_estimate
 from ihbench_async.planning.plan import Job, Plan
 from ihbench_async.planning.preflight import check_data
 from ihbench_async.store.manifest import beside, manifest_path, read_manifest
 from ihbench_async.store.results import stored_cost
-from ihbench_async.store.resume import Stored
+from ihbench_async.store.resume import StoredRun
 from ihbench_async.store.rows import ResponseRow, read_rows
 from ihbench_async.store.run_file import RunFile, keep_synced, locked
 
@@ -46,23 +46,23 @@ log = logging.getLogger(__name__)
 
 
 class Generation:
-    def __init__(self, order: Order, files: ExitStack) -> None:
+    def __init__(self, plan: GenerationPlan, files: ExitStack) -> None:
         """Raises `UsageError`; no call has been made by then."""
-        self.order = order
-        self.path = order.folder / "conversations.jsonl"
-        self.baseline = order.folder / "baseline.jsonl"
-        self.audio = order.folder / "audio"
-        self.card = order.folder / "README.md"
-        self.parquet = order.folder / "parquet"
-        self._backend, self._recogniser = order.writing_backend(), order.recogniser()
-        self._gates = Gates(Halt(), order.max_cost)
-        self.halt = self._gates.halt
+        self.plan = plan
+        self.path = plan.folder / "conversations.jsonl"
+        self.baseline = plan.folder / "baseline.jsonl"
+        self.audio = plan.folder / "audio"
+        self.card = plan.folder / "README.md"
+        self.parquet = plan.folder / "parquet"
+        self._backend, self._recogniser = plan.writing_backend(), plan.recogniser()
+        self._limiters = Limiters(Halt(), plan.max_cost)
+        self.halt = self._limiters.halt
         config = self._backend.config
-        self._gate = self._gates.open(
+        self._limiter = self._limiters.open(
             config, url=self._backend.base_url, model=config.served_model, slots=config.max_workers
         )
-        self._halts = [self._gate.halt]
-        self.progress = StageProgress(order.conversations, config.prices, self._gate.halt)
+        self._halts = [self._limiter.halt]
+        self.progress = StageProgress(plan.conversations, config.prices, self._limiter.halt)
         try:
             self._open(files)
         except StorageError as error:
@@ -77,29 +77,29 @@ class Generation:
             manifest_path(self.baseline),
         ]
         has_rows = self.path.exists() and self.path.stat().st_size
-        stored = Stored(
+        stored = StoredRun(
             self.path,
-            self.order.manifest(),
-            overwrite=self.order.overwrite,
+            self.plan.manifest(),
+            overwrite=self.plan.overwrite,
             # A mistyped speech model shows only once text has been paid for.
             may_change=() if has_rows else ("tts", "clips_checked_by"),
             companions=[*of_baseline, self.parquet, self.card, self.audio],
         )
         if not stored.replaces_a_run:
-            self.order.check_stored_baseline(self.baseline)
+            self.plan.check_stored_baseline(self.baseline)
         self.rows: dict[str, dict[str, Any]] = {r.fields["id"]: r.fields for r in stored.rows}
         self._file = files.enter_context(
             closing(RunFile(stored, self.rows.values(), self.halt.set))
         )
         if self.rows:  # someone may have edited them since
             faults: list[str] = []
-            check_data(self._dataset(), faults, audio=bool(self.order.synthesiser), baselines=False)
+            check_data(self._dataset(), faults, audio=bool(self.plan.synthesiser), baselines=False)
             if faults:
                 raise DataError(faults)
-        self.workbook = Workbook(stored.journal, self._file, self.progress)
-        for hand in self.order.hands:
-            if hand.id in self.rows:
-                self.progress.count_row(self.rows[hand.id])
+        self.journal = AnswerJournal(stored.journal, self._file, self.progress)
+        for outline in self.plan.outlines:
+            if outline.id in self.rows:
+                self.progress.count_row(self.rows[outline.id])
         self.progress.resumed = self.progress.done
 
     def _dataset(self) -> Dataset:
@@ -109,7 +109,7 @@ class Generation:
     def _count_earlier_spending(self) -> None:
         self._baseline_cost = 0.0
         config = self._backend.config
-        if self.order.max_cost is None or config.prices is None:
+        if self.plan.max_cost is None or config.prices is None:
             return
         if manifest := read_manifest(self.baseline):
             replies, _ = read_rows(ResponseRow, self.baseline)
@@ -117,26 +117,26 @@ class Generation:
             self._baseline_cost = stored_cost(self.baseline, manifest, usages) or 0
         typical = config.prices.cost(reply_estimate(config, _TYPICAL_PROMPT_CHARACTERS, 0))
         earlier = self.progress.cost_so_far(typical or 0) + self._baseline_cost
-        self._gates.budget.add_earlier_spending(earlier)
+        self._limiters.budget.add_earlier_spending(earlier)
 
     @property
-    def unfinished(self) -> list[Hand]:
-        return [hand for hand in self.order.hands if hand.id not in self.rows]
+    def unfinished(self) -> list[Outline]:
+        return [outline for outline in self.plan.outlines if outline.id not in self.rows]
 
     @property
     def stopped(self) -> list[str]:
         return [*dict.fromkeys(halt.reason for halt in self._halts if halt.reason)]
 
     async def write_conversations(self) -> None:
-        if not (hands := self.unfinished):
+        if not (outlines := self.unfinished):
             return
         try:
             async with AsyncExitStack() as clients:
                 await clients.enter_async_context(self._backend.lifespan())
                 recorder = await self._open_recorder(clients)
-                queue = iter(hands)
+                queue = iter(outlines)
                 async with keep_synced([self._file]), anyio.create_task_group() as workers:
-                    for _ in range(min(self._gate.slots, len(hands))):
+                    for _ in range(min(self._limiter.slots, len(outlines))):
                         workers.start_soon(self._work, queue, recorder)
         except Exception as error:
             log.debug("generation failed", exc_info=True)
@@ -145,66 +145,68 @@ class Generation:
             beside(self.path, "audio").rmdir()  # unless it holds takes of an unfinished one
 
     async def _open_recorder(self, clients: AsyncExitStack) -> Recorder | None:
-        if (synthesiser := self.order.synthesiser) is None:
+        if (synthesiser := self.plan.synthesiser) is None:
             return None
         await clients.enter_async_context(synthesiser.lifespan())
         speech, listener = synthesiser.config, None
-        gate = self._gates.open(
+        limiter = self._limiters.open(
             speech, url=synthesiser.url, model=speech.model, slots=speech.max_concurrent
         )
-        self._halts.append(gate.halt)
+        self._halts.append(limiter.halt)
         if self._recogniser:
             recogniser, config = self._recogniser
             listener = Listener(
                 await clients.enter_async_context(recogniser.open()),
                 recogniser.audio_format,
-                self._gates.open(config, url="local://ear", model=config.model, slots=gate.slots),
+                self._limiters.open(
+                    config, url="local://ear", model=config.model, slots=limiter.slots
+                ),
                 config.model,
             )
-            self._halts.append(listener.gate.halt)
-        return Recorder(synthesiser, gate, listener, beside(self.path, "audio"))
+            self._halts.append(listener.limiter.halt)
+        return Recorder(synthesiser, limiter, listener, beside(self.path, "audio"))
 
-    async def _work(self, hands: Iterator[Hand], recorder: Recorder | None) -> None:
+    async def _work(self, outlines: Iterator[Outline], recorder: Recorder | None) -> None:
         with suppress(Halted, Fatal):  # reported once, as the reason for stopping
-            for hand in hands:
+            for outline in outlines:
                 try:
-                    await self._draft_until_sound(hand, recorder)
+                    await self._draft_until_sound(outline, recorder)
                 except Fatal:
                     raise
                 except ProviderError as error:
-                    self.progress.missing[hand.id, 0] = str(error)
+                    self.progress.missing[outline.id, 0] = str(error)
                 except StorageError as error:
                     self.halt.set(str(error))
 
-    async def _draft_until_sound(self, hand: Hand, recorder: Recorder | None) -> None:
+    async def _draft_until_sound(self, outline: Outline, recorder: Recorder | None) -> None:
         for _ in range(_DRAFTS):
-            writer = Writer(self._backend, self._gate, self.workbook.new_draft(hand.id))
+            writer = Writer(self._backend, self._limiter, self.journal.new_draft(outline.id))
             try:
-                await self._write(writer, hand, recorder)
+                await self._write(writer, outline, recorder)
                 return
             except Unmendable as fault:
                 writer.draft.drop(reason := str(fault))
-        self.progress.missing[hand.id, 0] = f"dropped: {reason}"
+        self.progress.missing[outline.id, 0] = f"dropped: {reason}"
 
-    async def _write(self, writer: Writer, hand: Hand, recorder: Recorder | None) -> None:
-        scenario = await write_scenario(writer, self.order.workflow, hand)
-        intent = await write_intent(writer, scenario, hand)
-        rounds = await Dialogue(writer, scenario, intent, hand, self.order.turns[0]).write()
+    async def _write(self, writer: Writer, outline: Outline, recorder: Recorder | None) -> None:
+        scenario = await write_scenario(writer, self.plan.workflow, outline)
+        intent = await write_intent(writer, scenario, outline)
+        rounds = await Dialogue(writer, scenario, intent, outline, self.plan.turns[0]).write()
         voice, clips = None, []
         if recorder:
-            voice = recorder.voice_of(hand.number)
+            voice = recorder.voice_of(outline.number)
             voiced = await recorder.record(writer, rounds, voice)
             rounds, clips = [round for round, _ in voiced], [clip for _, clip in voiced]
         if not rounds:
             raise Unmendable("; ".join(writer.draft.losses) or "no interruption could be placed")
         # The clips go first, so that a stored conversation always has its audio.
-        await anyio.to_thread.run_sync(self._place_clips, hand.id, clips)
+        await anyio.to_thread.run_sync(self._place_clips, outline.id, clips)
         row = conversation_row(writer.draft, scenario, intent, rounds, voice and Path(voice).name)
         if self._file.add_row(row):
-            self.rows[hand.id] = row
+            self.rows[outline.id] = row
             self.progress.count_row(row)
             if recorder:
-                shutil.rmtree(recorder.takes / hand.id, ignore_errors=True)
+                shutil.rmtree(recorder.takes / outline.id, ignore_errors=True)
 
     def _place_clips(self, id: str, clips: list[Path]) -> None:
         for turn, clip in enumerate(clips):
@@ -213,15 +215,15 @@ class Generation:
     @asynccontextmanager
     async def open_baseline(self) -> AsyncIterator[Pipeline]:
         """The baseline replies are an ordinary run of `infer`, under the same cost cap."""
-        model = self.order.baseline_model
+        model = self.plan.baseline_model
         plan = Plan(
             dataset=self._dataset(),
             jobs=(Job(name="baseline", model=model, responses=self.baseline),),
-            max_cost=self.order.max_cost,
+            max_cost=self.plan.max_cost,
             dataset_only_grows=True,
         )
-        self._gates.budget.add_earlier_spending(-self._baseline_cost)  # the pipeline counts it
-        async with open_pipeline(plan, self._gates) as pipeline:
+        self._limiters.budget.add_earlier_spending(-self._baseline_cost)  # the pipeline counts it
+        async with open_pipeline(plan, self._limiters) as pipeline:
             yield pipeline
 
 

@@ -12,13 +12,13 @@ from ihbench_async.clients.replies import Reply
 from ihbench_async.engine.progress import StageProgress
 from ihbench_async.errors import ProviderError
 from ihbench_async.files.digest import json_digest
-from ihbench_async.limits.limiter import Gate
+from ihbench_async.limits.limiter import Limiter
 from ihbench_async.store.journal import Entry, answer_given, failed_attempt
 from ihbench_async.store.run_file import RunFile
 from ihbench_async.usage import Usage
 
 
-class Workbook:
+class AnswerJournal:
     def __init__(self, entries: Iterable[Entry], file: RunFile, progress: StageProgress) -> None:
         self.progress = progress
         self.answers: dict[str, Entry] = {}
@@ -51,7 +51,7 @@ class Workbook:
 class Draft:
     """One try at a conversation, with the account of what was mended and given up in it."""
 
-    workbook: Workbook
+    journal: AnswerJournal
     id: str
     number: int
     simulated: bool = False
@@ -63,7 +63,7 @@ class Draft:
         self,
         step: str,
         question: object,
-        gate: Gate,
+        limiter: Limiter,
         request: Callable[[], Awaitable[Reply]],
         *,
         estimate: Usage | None = None,  # None for speech, which is not billed by the token
@@ -75,20 +75,20 @@ class Draft:
 
         async def attempt() -> None:
             try:
-                reply = (await gate.call(estimate or Usage(), request)).result
+                reply = (await limiter.call(estimate or Usage(), request)).result
             except ProviderError as error:
-                self.workbook.add(failed_attempt((self.id, 0), step, error))
+                self.journal.add(failed_attempt((self.id, 0), step, error))
                 raise
             labels = {"ending": reply.ending, "simulated": reply.simulated}
             entry = answer_given((self.id, 0), step, key, reply.text, usage=reply.usage, **labels)
             if estimate is None:
                 del entry["usage"]
-            self.workbook.add(entry)
+            self.journal.add(entry)
 
-        if key not in self.workbook.answers or not still_holds(self.workbook.answers[key]):
-            await gate.retrying(attempt, self.workbook.progress.count_retry)
-        self.simulated |= self.workbook.answers[key]["simulated"]
-        return self.workbook.answers[key]
+        if key not in self.journal.answers or not still_holds(self.journal.answers[key]):
+            await limiter.retrying(attempt, self.journal.progress.count_retry)
+        self.simulated |= self.journal.answers[key]["simulated"]
+        return self.journal.answers[key]
 
     def drop(self, reason: str) -> None:
-        self.workbook.add({"dropped": self.id, "reason": reason})
+        self.journal.add({"dropped": self.id, "reason": reason})

@@ -1,4 +1,4 @@
-"""How long each conversation is, and which interruptions it is dealt."""
+"""How long each conversation is, and which interruptions it is assigned."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ _INTERRUPTED_SHARE = 428 / 617  # of the benchmark's user turns
 
 
 @dataclass(frozen=True)
-class Hand:
-    """One conversation's lot. The planner decides when each interruption is played."""
+class Outline:
+    """One conversation's length and interruptions. The planner decides when each one comes."""
 
     number: int  # from 0
     turns: int
@@ -59,22 +59,22 @@ def parse_mix(text: str | None) -> Mix:
     return {kind: weight for kind, weight in sorted(mix.items()) if weight}
 
 
-def deal(count: int, mix: Mix, turns: tuple[int, int], seed: int) -> list[Hand]:
-    """Asking for more conversations later leaves the earlier hands as they were."""
-    chance, deck = random.Random(seed), _deck(mix)
-    hands = []
+def plan_outlines(count: int, mix: Mix, turns: tuple[int, int], seed: int) -> list[Outline]:
+    """Asking for more conversations later leaves the earlier outlines as they were."""
+    chance, types = random.Random(seed), _types_in_proportion(mix)
+    outlines = []
     for number in range(count):
         length = chance.randint(*turns)
-        dealt = [next(deck) for _ in range(math.ceil(_INTERRUPTED_SHARE * length - 0.5))]
-        length = max(length, 2) if "correction" in dealt else length
-        hands.append(Hand(number, length, tuple(dealt)))
-    return hands
+        assigned = [next(types) for _ in range(math.ceil(_INTERRUPTED_SHARE * length - 0.5))]
+        length = max(length, 2) if "correction" in assigned else length
+        outlines.append(Outline(number, length, tuple(assigned)))
+    return outlines
 
 
-def _deck(mix: Mix) -> Iterator[InterruptionType]:
+def _types_in_proportion(mix: Mix) -> Iterator[InterruptionType]:
     """In proportion at every length (Sainte-Laguë). Random draws could miss a rare type."""
-    dealt: Counter[InterruptionType] = Counter()
+    assigned: Counter[InterruptionType] = Counter()
     while True:
-        kind = max(mix, key=lambda each: mix[each] / (2 * dealt[each] + 1))
-        dealt[kind] += 1
+        kind = max(mix, key=lambda each: mix[each] / (2 * assigned[each] + 1))
+        assigned[kind] += 1
         yield kind

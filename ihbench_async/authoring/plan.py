@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ihbench_async.authoring.mix import Hand, Mix, deal
+from ihbench_async.authoring.mix import Mix, Outline, plan_outlines
 from ihbench_async.authoring.workflow import Workflow
 from ihbench_async.backends.base import Backend
 from ihbench_async.backends.registry import create_backend, recogniser_for
@@ -27,7 +27,7 @@ _WRITING_DEFAULTS = {"backend": "openai", "top_p": 1, "max_new_tokens": 16_384}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class GenerationPlan:
     workflow: Workflow
     model: ModelConfig
     baseline: ModelConfig | None
@@ -49,8 +49,8 @@ class Order:
             raise UsageError("--transcriber checks clips, and --tts none makes none")
 
     @property
-    def hands(self) -> list[Hand]:
-        return deal(self.conversations, self.mix, self.turns, self.seed)
+    def outlines(self) -> list[Outline]:
+        return plan_outlines(self.conversations, self.mix, self.turns, self.seed)
 
     @property
     def baseline_model(self) -> ModelConfig:
@@ -101,7 +101,7 @@ class Order:
             "voices": speech and list(speech.voices),
             "clips_checked_by": self.transcriber and self.transcriber.model,
         }
-        keys = [(hand.id, 0) for hand in self.hands]
+        keys = [(outline.id, 0) for outline in self.outlines]
         return describe_run("conversations", recorded, {*self.model.operational, "voices"}, keys)
 
 

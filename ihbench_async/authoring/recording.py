@@ -21,7 +21,7 @@ from ihbench_async.concurrency import deadline
 from ihbench_async.errors import Transient
 from ihbench_async.files.digest import json_digest
 from ihbench_async.files.writing import write_atomically
-from ihbench_async.limits.limiter import Gate
+from ihbench_async.limits.limiter import Limiter
 from ihbench_async.speech.recognition import Transcribe
 from ihbench_async.speech.synthesis import Synthesiser
 
@@ -39,14 +39,14 @@ _ABBREVIATION = re.compile(r"\b[A-Z]{2,}\b|\b(Dr|St|Ave|Apt|etc)\.")
 class Listener:
     transcribe: Transcribe
     audio_format: AudioFormat
-    gate: Gate
+    limiter: Limiter
     model: str
 
 
 @dataclass(frozen=True)
 class Recorder:
     synthesiser: Synthesiser
-    gate: Gate
+    limiter: Limiter
     listener: Listener | None
     takes: Path  # a folder for clips that are not yet part of the dataset
 
@@ -90,7 +90,7 @@ class Recorder:
             await anyio.to_thread.run_sync(_store, content, path)
             return Reply(name, simulated=self.synthesiser.simulated)
 
-        await draft.answer("speech", name, self.gate, speak, still_holds=lambda _: path.exists())
+        await draft.answer("speech", name, self.limiter, speak, still_holds=lambda _: path.exists())
         return path
 
 
@@ -121,7 +121,7 @@ async def _transcript(listener: Listener, draft: Draft, clip: Path) -> str:
         audio = await anyio.to_thread.run_sync(decode, clip, listener.audio_format)
         return Reply(await listener.transcribe(audio))
 
-    heard = await draft.answer("transcript", [listener.model, clip.stem], listener.gate, hear)
+    heard = await draft.answer("transcript", [listener.model, clip.stem], listener.limiter, hear)
     return str(heard["answer"])
 
 

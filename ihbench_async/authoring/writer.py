@@ -18,7 +18,7 @@ from ihbench_async.clients.chat import parse_answer
 from ihbench_async.clients.replies import JsonSchema, Reply, Request, Turn
 from ihbench_async.concurrency import deadline
 from ihbench_async.files.digest import json_digest
-from ihbench_async.limits.limiter import Gate
+from ihbench_async.limits.limiter import Limiter
 from ihbench_async.planning.context import reply_estimate
 
 P = TypeVar("P", bound=Part)
@@ -53,7 +53,7 @@ def _request(step: str, values: dict[str, Any]) -> Request:
 @dataclass(frozen=True)
 class Writer:
     backend: Backend
-    gate: Gate
+    limiter: Limiter
     draft: Draft
 
     async def ask(
@@ -93,12 +93,12 @@ class Writer:
 
     async def ask_once_for_all(self, step: str, shape: type[P], **values: Any) -> P:
         """For a part that conversations share: the first sound answer stands."""
-        workbook, key = self.draft.workbook, json_digest([step, repr(_request(step, values))])
-        async with workbook.being_shared[key]:
-            if key not in workbook.shared:
+        journal, key = self.draft.journal, json_digest([step, repr(_request(step, values))])
+        async with journal.being_shared[key]:
+            if key not in journal.shared:
                 part = await self.ask(step, shape, **values)
-                workbook.add({"shared": key, "part": part.model_dump()})
-        return shape.model_validate(workbook.shared[key]["part"])
+                journal.add({"shared": key, "part": part.model_dump()})
+        return shape.model_validate(journal.shared[key]["part"])
 
     async def _answer(self, step: str, request: Request, schema: JsonSchema) -> tuple[str, str]:
         backend = self.backend
@@ -111,5 +111,5 @@ class Writer:
 
         said = [request.instructions, *(turn.text for turn in request.turns)]
         estimate = reply_estimate(backend.config, sum(map(len, said)), 0)
-        entry = await self.draft.answer(step, [said, schema], self.gate, call, estimate=estimate)
+        entry = await self.draft.answer(step, [said, schema], self.limiter, call, estimate=estimate)
         return entry["answer"], entry["ending"]

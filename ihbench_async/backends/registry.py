@@ -62,17 +62,17 @@ def create_backend(config: ModelConfig, *, needs_key: bool = True) -> Backend:
 
 def _with_defaults(kind: type[Backend], config: ModelConfig) -> ModelConfig:
     pace = "none" if config.text_only else config.pace or kind._default_pace
-    walks = pace == "conversation"
-    session = config.session or ("conversation" if walks else kind._session_modes[0])
+    paces_whole_call = pace == "conversation"
+    session = config.session or ("conversation" if paces_whole_call else kind._session_modes[0])
     modality = config.reply_modality or kind._default_reply_modality(config)
 
     def refuse(problem: str) -> UsageError:
         return UsageError(f"{config.name}: {problem}")
 
-    if walks and session != "conversation":
+    if paces_whole_call and session != "conversation":
         raise refuse("`pace: conversation` needs `session: conversation`")
     if session not in kind._session_modes:
-        setting = "pace: conversation" if walks else f"session: {session}"
+        setting = "pace: conversation" if paces_whole_call else f"session: {session}"
         raise refuse(f"the {config.backend} backend can't do `{setting}`")
     if modality not in kind._reply_modalities:
         raise refuse(f"the {config.backend} backend can't do `reply_modality: {modality}`")

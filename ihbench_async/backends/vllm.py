@@ -11,7 +11,7 @@ from typing import Any
 
 import anyio
 
-from ihbench_async.audio.pacing import metronome
+from ihbench_async.audio.pacing import chunk_timer
 from ihbench_async.backends.base import Backend
 from ihbench_async.clients.chat import chat_body, chat_reply, response_format
 from ihbench_async.clients.http import http_client, post
@@ -74,7 +74,7 @@ class SelfHosted(Backend):
             **extra,
         }
         body = chat_body(settings, request)
-        await metronome().lull()
+        await chunk_timer().wait_for_gap()
         try:
             response = await post(
                 self._http, f"{url}/chat/completions", content=body.content, headers=body.headers

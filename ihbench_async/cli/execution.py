@@ -50,19 +50,20 @@ def prepare_process() -> Console:
     return errors
 
 
-async def run_attended(pipeline: Pipeline, errors: Console) -> bool:
+async def run_with_progress(pipeline: Pipeline, errors: Console) -> bool:
     """Says whether it was interrupted."""
     paced = any(
-        lane.inference and lane.inference.backend.config.pace != "none" for lane in pipeline.lanes
+        job_run.inference and job_run.inference.backend.config.pace != "none"
+        for job_run in pipeline.job_runs
     )
     with tuned_for_streaming(paced=paced):
-        async with attended(pipeline.halt, pipeline.progress, errors) as interrupted:
+        async with progress_and_ctrl_c(pipeline.halt, pipeline.progress, errors) as interrupted:
             await pipeline.run()
     return interrupted.is_set()
 
 
 @asynccontextmanager
-async def attended(
+async def progress_and_ctrl_c(
     halt: Halt, progress: Sequence[JobProgress], errors: Console
 ) -> AsyncIterator[anyio.Event]:
     """Shows progress and handles Ctrl-C, which sets the event."""
@@ -99,7 +100,7 @@ def execute(
 
     async def run() -> tuple[list[Outcome], TimeAccount, bool]:
         async with open_pipeline(plan) as pipeline:
-            interrupted = await run_attended(pipeline, errors)
+            interrupted = await run_with_progress(pipeline, errors)
             outcomes = pipeline.outcomes()
             return outcomes, pipeline.time_account(), interrupted
 

@@ -1,4 +1,4 @@
-"""Runs an order for `ihbench generate`: its account, and the exit status."""
+"""Runs a plan for `ihbench generate`: its account, and the exit status."""
 
 from __future__ import annotations
 
@@ -10,8 +10,13 @@ import typer
 
 from ihbench_async.authoring.card import losses, publish, repair_count, sample_counts
 from ihbench_async.authoring.generation import Generation
-from ihbench_async.authoring.plan import Order
-from ihbench_async.cli.execution import INTERRUPTED, attended, prepare_process, run_attended
+from ihbench_async.authoring.plan import GenerationPlan
+from ihbench_async.cli.execution import (
+    INTERRUPTED,
+    prepare_process,
+    progress_and_ctrl_c,
+    run_with_progress,
+)
 from ihbench_async.cli.messages import how_to_go_on, print_outcomes, spent
 from ihbench_async.cli.options import Exit
 from ihbench_async.engine.progress import JobProgress
@@ -19,30 +24,30 @@ from ihbench_async.engine.progress import JobProgress
 _LISTED_LOSSES = 20
 
 
-def execute_order(order: Order) -> None:
+def execute_generation(plan: GenerationPlan) -> None:
     errors = prepare_process()
 
     async def run() -> Exit:
         with ExitStack() as files:
-            generation, baseline = Generation(order, files), None
-            progress = JobProgress(order.model.name, conversations=generation.progress)
-            async with attended(generation.halt, [progress], errors):
+            generation, baseline = Generation(plan, files), None
+            progress = JobProgress(plan.model.name, conversations=generation.progress)
+            async with progress_and_ctrl_c(generation.halt, [progress], errors):
                 await generation.write_conversations()
             for line in _account(generation):
                 errors.print(line, soft_wrap=True)
             if generation.rows and not generation.stopped:
                 async with generation.open_baseline() as pipeline:
-                    await run_attended(pipeline, errors)
+                    await run_with_progress(pipeline, errors)
                     [baseline] = pipeline.outcomes()
-                print_outcomes([baseline], files_are_kept=True, overwrote=order.overwrite)
+                print_outcomes([baseline], files_are_kept=True, overwrote=plan.overwrite)
             publish(generation, baseline)
         if baseline and baseline.complete and not generation.unfinished:
-            text_only = " --text-only" * (order.synthesiser is None)
-            command = f"ihbench run --dataset {order.folder}{text_only} --config MODEL"
+            text_only = " --text-only" * (plan.synthesiser is None)
+            command = f"ihbench run --dataset {plan.folder}{text_only} --config MODEL"
             errors.print(f"\nNext: {command} --output-dir runs/mine", soft_wrap=True)
             return Exit.COMPLETE
         if not baseline or baseline.complete:
-            errors.print(how_to_go_on(order.overwrite))
+            errors.print(how_to_go_on(plan.overwrite))
         return Exit.INTERRUPTED if generation.halt.reason == INTERRUPTED else Exit.INCOMPLETE
 
     raise typer.Exit(anyio.run(run))
@@ -50,7 +55,7 @@ def execute_order(order: Order) -> None:
 
 def _account(generation: Generation) -> Iterator[str]:
     progress, counts = generation.progress, sample_counts(generation)
-    name = generation.order.model.name + " (simulated)" * progress.simulated
+    name = generation.plan.model.name + " (simulated)" * progress.simulated
     yield f"\n{name}: {progress.done} of {progress.planned} conversations in {generation.path}"
     by_type = ", ".join(f"{kind} {count}" for kind, count in counts.items())
     yield f"  {sum(counts.values())} samples: {by_type}"

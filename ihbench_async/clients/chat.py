@@ -16,7 +16,7 @@ import orjson
 from pydantic import BaseModel, ValidationError
 
 from ihbench_async.audio.clip import pcm_audio
-from ihbench_async.audio.pacing import metronome
+from ihbench_async.audio.pacing import chunk_timer
 from ihbench_async.clients.failures import failure, http_failure, limits_in_headers
 from ihbench_async.clients.http import OPENAI_URL, auth_headers, read_within_limit
 from ihbench_async.clients.replies import (
@@ -63,7 +63,7 @@ class Body:
     async def _streamed(self) -> AsyncIterator[bytes]:
         for piece in self.pieces:
             yield piece
-            metronome().catch_up()
+            chunk_timer().catch_up()
 
 
 def chat_body(settings: Mapping[str, Any], request: Request) -> Body:
@@ -154,7 +154,7 @@ class ChatClient:
         self._url = f"{client.base_url}chat/completions"
 
     async def complete(self, body: Mapping[str, Any] | Body) -> Reply:
-        await metronome().lull()
+        await chunk_timer().wait_for_gap()
         if not isinstance(body, Body):
             body = Body([orjson.dumps(body)])
         try:

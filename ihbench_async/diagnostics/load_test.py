@@ -14,7 +14,7 @@ from ihbench_async.audio.pacing import percentile
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.dataset.model import Dataset
 from ihbench_async.engine.pipeline import Pipeline, open_pipeline
-from ihbench_async.engine.replay.inference import Inference
+from ihbench_async.engine.replay.inference import ReplyStage
 from ihbench_async.files.reading import read_records
 from ihbench_async.planning.plan import Job, Plan
 from ihbench_async.store.rows import key_of
@@ -89,7 +89,7 @@ async def measure_level(plan: Plan, run: Callable[[Pipeline], Awaitable[object]]
             tasks.start_soon(_watch_loop, lags)
             await run(pipeline)
             tasks.cancel_scope.cancel()
-        inference = pipeline.lanes[0].inference
+        inference = pipeline.job_runs[0].inference
         assert inference is not None
         return _level(plan, inference, pipeline.wall_s, percentile(lags, 0.99))
 
@@ -101,13 +101,13 @@ async def _watch_loop(lags: list[float]) -> None:
         lags.append(anyio.current_time() - due)
 
 
-def _level(plan: Plan, inference: Inference, wall_s: float, lag_s: float | None) -> Level:
+def _level(plan: Plan, inference: ReplyStage, wall_s: float, lag_s: float | None) -> Level:
     rows = [record.fields for record in read_records(inference.file.path, [])]
     samples = {sample.id: sample for sample in plan.dataset.samples}
-    audio_s = sum(inference.script.audio_seconds(samples[key_of(row)[0]]) for row in rows)
-    late_s, used = inference.delivery.chunk_late_s(0.99), inference.gate.statistics
+    audio_s = sum(inference.context.audio_seconds(samples[key_of(row)[0]]) for row in rows)
+    late_s, used = inference.streaming.chunk_late_s(0.99), inference.limiter.statistics
     return Level(
-        concurrency=inference.gate.slots,
+        concurrency=inference.limiter.slots,
         replies=len(rows),
         missing=inference.progress.planned - len(rows),
         seconds=wall_s,
@@ -121,7 +121,7 @@ def _level(plan: Plan, inference: Inference, wall_s: float, lag_s: float | None)
         loop_lag_p99_s=lag_s,
         harness_late=max(late_s or 0, lag_s or 0) > _MOST_OWN_DELAY_S,
         simulated=inference.progress.simulated,
-        stopped=inference.gate.halt.reason,
+        stopped=inference.limiter.halt.reason,
     )
 
 

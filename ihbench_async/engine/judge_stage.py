@@ -17,7 +17,7 @@ from ihbench_async.errors import Fatal, ProviderError
 from ihbench_async.judging.judge import Judge
 from ihbench_async.judging.questions import Kind, Question, Questions, verdict_estimate
 from ihbench_async.judging.signals import reply_signals, words
-from ihbench_async.limits.limiter import Gate
+from ihbench_async.limits.limiter import Limiter
 from ihbench_async.planning.plan import Task, sample_fields
 from ihbench_async.store.journal import Entry, Verdicts, failed_attempt, verdict_given
 from ihbench_async.store.rows import ResponseRow
@@ -27,11 +27,11 @@ Answered = tuple[Task, ResponseRow]
 
 
 @dataclass
-class Judging:
+class JudgeStage:
     config: JudgeConfig
     judge: Judge
     questions: Questions
-    gate: Gate
+    limiter: Limiter
     file: RunFile
     verdicts: Verdicts
     progress: StageProgress
@@ -48,7 +48,7 @@ class Judging:
     async def _score(self, task: Task, reply: ResponseRow) -> None:
         async with anyio.create_task_group() as calls:
             for kind in self.questions.kinds:
-                if self.verdicts.find(reply, kind) is None and self.gate.halt.reason is None:
+                if self.verdicts.find(reply, kind) is None and self.limiter.halt.reason is None:
                     calls.start_soon(self._get_verdict, kind, task, reply)
         found = [self.verdicts.find(reply, kind) for kind in self.questions.kinds]
         if None in found:
@@ -82,14 +82,14 @@ class Judging:
         attempt = partial(self._attempt, kind, question, reply)
         try:
             with suppress(Halted, Fatal):  # reported once, as the reason for stopping
-                await self.gate.retrying(attempt, self.progress.count_retry)
+                await self.limiter.retrying(attempt, self.progress.count_retry)
         except ProviderError as error:
             self.progress.missing[task.key] = f"{kind.upper()} judge: {error}"
 
     async def _attempt(self, kind: Kind, question: Question, reply: ResponseRow) -> None:
         estimate = verdict_estimate(self.config, question)
         try:
-            verdict = (await self.gate.call(estimate, partial(self.judge.ask, question))).result
+            verdict = (await self.limiter.call(estimate, partial(self.judge.ask, question))).result
         except ProviderError as error:
             self._journal(failed_attempt(reply.key, kind, error))
             raise

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ihbench_async.engine.replay.inference import Inference
-from ihbench_async.limits.limiter import Gate
+from ihbench_async.engine.replay.inference import ReplyStage
+from ihbench_async.limits.limiter import Limiter
 
 _BUSY_SHARE = 0.7
 
@@ -35,35 +35,35 @@ class TimeAccount:
 
 
 def account_for_time(
-    models: Sequence[Inference], judge: Gate | None, wall_s: float, cpu_s: float
+    models: Sequence[ReplyStage], judge: Limiter | None, wall_s: float, cpu_s: float
 ) -> TimeAccount:
     own = Bound(cpu_s, "this process's own CPU time", "split the run with --shard")
     stages, bounds = [], [own]
-    for model in (each for each in models if each.gate.statistics.calls):
-        name, used, delivery = model.backend.config.name, model.gate.statistics, model.delivery
+    for model in (each for each in models if each.limiter.statistics.calls):
+        name, used, streaming = model.backend.config.name, model.limiter.statistics, model.streaming
         spent_s = {
-            "pacing": delivery.pacing_s,
-            "connecting and uploading": delivery.setup_s,
+            "pacing": streaming.pacing_s,
+            "connecting and uploading": streaming.setup_s,
             "quota waits": used.quota_wait_s,
             "the model": used.call_s,
         }
-        stages.append(StageTime(name, spent_s, delivery.chunk_late_s(0.99)))
+        stages.append(StageTime(name, spent_s, streaming.chunk_late_s(0.99)))
         bounds += [
             *_session_bounds(model),
-            *_gate_bounds(name, model.gate, "--max-workers", wall_s),
+            *_limiter_bounds(name, model.limiter, "--max-workers", wall_s),
         ]
     if judge and (used := judge.statistics).calls:
         stages.append(
             StageTime("judging", {"quota waits": used.quota_wait_s, "the judge": used.call_s})
         )
-        bounds += _gate_bounds("the judge", judge, "--max-concurrent", wall_s)
+        bounds += _limiter_bounds("the judge", judge, "--max-concurrent", wall_s)
     if cpu_s > _BUSY_SHARE * wall_s:
         return TimeAccount(wall_s, stages, own)  # the calls only looked slow for waiting on us
     return TimeAccount(wall_s, stages, max(bounds, key=lambda bound: bound.seconds))
 
 
-def _session_bounds(model: Inference) -> Iterator[Bound]:
-    config, by_conversation = model.backend.config, model.delivery.session_s
+def _session_bounds(model: ReplyStage) -> Iterator[Bound]:
+    config, by_conversation = model.backend.config, model.streaming.session_s
     total_s, workers = sum(by_conversation.values()), config.max_workers
     if config.session == "sample" or workers < len(by_conversation):
         yield Bound(total_s / workers, f"{config.name}'s {workers} sessions", "raise --max-workers")
@@ -75,12 +75,12 @@ def _session_bounds(model: Inference) -> Iterator[Bound]:
     yield Bound(seconds, f"{config.name}'s one session for each conversation", remedy)
 
 
-def _gate_bounds(name: str, gate: Gate, flag: str, wall_s: float) -> Iterator[Bound]:
-    used = gate.statistics
+def _limiter_bounds(name: str, limiter: Limiter, flag: str, wall_s: float) -> Iterator[Bound]:
+    used = limiter.statistics
     yield Bound(
-        used.call_s / gate.slots, f"{name}'s limit of {gate.slots} in flight", f"raise {flag}"
+        used.call_s / limiter.slots, f"{name}'s limit of {limiter.slots} in flight", f"raise {flag}"
     )
-    limits = gate.quota.limits
+    limits = limiter.quota.limits
     for kind, limit in vars(limits).items():
         if limit:
             seconds = 60 * (used.calls if kind == "requests" else used.tokens) / limit
@@ -88,6 +88,6 @@ def _gate_bounds(name: str, gate: Gate, flag: str, wall_s: float) -> Iterator[Bo
             yield Bound(seconds, cause, f"get a higher `{kind}_per_minute` from the provider")
     if used.throttled and not (limits.requests or limits.tokens):
         # The limit is unknown, so all that shows is how long the slots stood waiting for it.
-        seconds = min(wall_s, (used.call_s + used.quota_wait_s) / gate.slots)
+        seconds = min(wall_s, (used.call_s + used.quota_wait_s) / limiter.slots)
         cause = f"{name}'s provider, which refused {used.throttled} times"
         yield Bound(seconds, cause, "state its `requests_per_minute` or `tokens_per_minute`")

@@ -29,7 +29,7 @@ class Judge(Protocol):
     async def ask(self, question: Question) -> Verdict: ...
 
 
-def ready_config(config: JudgeConfig, *, needs_key: bool) -> JudgeConfig:
+def checked_judge_config(config: JudgeConfig, *, needs_key: bool) -> JudgeConfig:
     """Raises `UsageError` for whatever would keep the judge from starting."""
     if config.local:
         from ihbench_async.judging.local import judging_model

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ihbench_async.concurrency import Halt, Signal
+from ihbench_async.concurrency import Halt, Notifier
 
 
 class Budget:
@@ -16,7 +16,7 @@ class Budget:
         self._spent = 0.0
         self._reserved = 0.0
         self._calls = 0
-        self._settled = Signal()
+        self._settled = Notifier()
 
     def add_earlier_spending(self, dollars: float) -> None:
         self._spent += dollars

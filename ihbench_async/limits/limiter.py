@@ -120,7 +120,7 @@ class Call(Generic[B]):
 
 
 @dataclass
-class GateStatistics:
+class LimiterStatistics:
     """Of this start's calls. Seconds are summed over calls, so they can exceed the clock's."""
 
     calls: int = 0
@@ -131,21 +131,21 @@ class GateStatistics:
     quota_wait_s: float = 0
 
 
-class Gates:
-    """Makes the gates of one run, so that those on the same key or model stop together."""
+class Limiters:
+    """Makes the limiters of one run, so that those on the same key or model stop together."""
 
     def __init__(self, halt: Halt, max_cost: float | None = None) -> None:
         self.halt = halt
         self.budget = Budget(max_cost, halt)
         self._halts: dict[Hashable, Halt] = {}
 
-    def open(self, config: EndpointConfig, *, url: str, model: str, slots: int) -> Gate:
+    def open(self, config: EndpointConfig, *, url: str, model: str, slots: int) -> Limiter:
         address = urlsplit(url)
         key_scope = (address.hostname, config.key or address.port)
         model_scope = (address.netloc, config.key, model)
         key_halt = self._halt_for(key_scope, self.halt)
         model_halt = self._halt_for(model_scope, key_halt)
-        return Gate(config, slots, model_scope, self.budget, key_halt, model_halt)
+        return Limiter(config, slots, model_scope, self.budget, key_halt, model_halt)
 
     def _halt_for(self, scope: Hashable, parent: Halt) -> Halt:
         if scope not in self._halts:
@@ -153,7 +153,7 @@ class Gates:
         return self._halts[scope]
 
 
-class Gate:
+class Limiter:
     def __init__(
         self,
         config: EndpointConfig,
@@ -168,7 +168,7 @@ class Gate:
         self.quota = shared_quota(scope)
         self.quota.state(RateLimits(config.requests_per_minute, config.tokens_per_minute))
         self.slots = slots
-        self.statistics = GateStatistics()
+        self.statistics = LimiterStatistics()
         self._config = config
         self._free_slots = anyio.Semaphore(slots, fast_acquire=True)
         self._budget = budget

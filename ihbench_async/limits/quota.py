@@ -12,7 +12,7 @@ import anyio
 from aiolimiter import AsyncLimiter
 from anyio.lowlevel import RunVar
 
-from ihbench_async.concurrency import Signal
+from ihbench_async.concurrency import Notifier
 
 _BURST_S = 0.25
 _HEADROOM = 0.985  # the provider's clock sees our requests with network jitter
@@ -79,7 +79,7 @@ class Window:
         self._longest_wait_s = 0.0
         self._typical_s = 0.0
         self._last_start = -math.inf
-        self._changed = Signal()
+        self._changed = Notifier()
 
     def has_room(self) -> bool:
         return self._in_use < self.size

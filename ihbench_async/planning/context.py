@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ihbench_async.audio.cache import ClipFile, ClipShelf
+from ihbench_async.audio.cache import ClipCache, ClipFile
 from ihbench_async.backends.base import Backend
 from ihbench_async.clients.replies import Turn
 from ihbench_async.config.settings import ModelConfig
@@ -32,14 +32,14 @@ def speaking_time(text: str) -> float:
     return len(text.split()) / _ASSISTANT_WORDS_PER_SECOND
 
 
-class Script:
+class ContextBuilder:
     def __init__(
         self, dataset: Dataset, clips: Mapping[ClipId, ClipFile], backend: Backend
     ) -> None:
         self.dataset = dataset
         self._clips = clips
         self._backend = backend
-        self._shelf = ClipShelf(clips, backend.audio_format)
+        self._cache = ClipCache(clips, backend.audio_format)
 
     async def turns(self, sample: Sample, start: int, end: int) -> list[Turn]:
         """Messages `start` to `end` (not included) of the sample's context."""
@@ -47,14 +47,14 @@ class Script:
         turns = []
         for index, message in enumerate(conversation.messages[start:end], start):
             if self._is_spoken(conversation, sample, index):
-                audio = await self._shelf.get(conversation.id, index)
+                audio = await self._cache.get(conversation.id, index)
                 turns.append(Turn(role="user", audio=audio))
             elif message.text or message.role == "user":
                 turns.append(Turn(role=message.role, text=message.text))
         return turns
 
     def release(self, conversation_id: str) -> None:
-        self._shelf.release(conversation_id)
+        self._cache.release(conversation_id)
 
     def first_live_message(self, sample: Sample) -> int:
         """Where the call starts to unfold in real time; what lies before goes in at once."""

@@ -10,8 +10,8 @@ from ihbench_async.errors import UsageError
 from ihbench_async.judging.questions import verdict_estimate
 from ihbench_async.limits.quota import RateLimits
 from ihbench_async.planning.context import TYPICAL_REPLY_TOKENS
-from ihbench_async.planning.plan import plan_walks
-from ihbench_async.planning.preflight import Ready, ReadyJob, ReadyJudge, ReadyModel
+from ihbench_async.planning.plan import plan_sessions
+from ihbench_async.planning.preflight import CheckedJob, CheckedJudge, CheckedModel, CheckedPlan
 from ihbench_async.store.journal import Verdicts
 from ihbench_async.usage import CHARACTERS_PER_TOKEN, Usage
 
@@ -43,14 +43,14 @@ class Forecast:
         return stated.least_seconds(self.requests, self.usage.total_tokens)
 
 
-def forecast(ready: Ready) -> list[Forecast]:
+def forecast(checked: CheckedPlan) -> list[Forecast]:
     """One for each model, then one for the judge."""
-    models = [_of_model(job, job.model) for job in ready.jobs if job.model]
-    return models + ([_of_judge(ready.jobs, ready.judge)] if ready.judge else [])
+    models = [_of_model(job, job.model) for job in checked.jobs if job.model]
+    return models + ([_of_judge(checked.jobs, checked.judge)] if checked.judge else [])
 
 
-def priced_forecast(ready: Ready) -> list[Forecast]:
-    forecasts = forecast(ready)
+def priced_forecast(checked: CheckedPlan) -> list[Forecast]:
+    forecasts = forecast(checked)
     if unpriced := [each.config.name for each in forecasts if each.cost is None]:
         raise UsageError(
             f"--max-cost needs `prices` for all kinds of token used by: {', '.join(unpriced)}"
@@ -58,20 +58,23 @@ def priced_forecast(ready: Ready) -> list[Forecast]:
     return forecasts
 
 
-def _of_model(job: ReadyJob, model: ReadyModel) -> Forecast:
-    config, script, tasks = model.backend.config, model.script, job.unanswered()
-    walks = plan_walks(tasks, shared=config.session == "conversation")
-    paced = [sum(script.paced_seconds(stop.sample) for stop in walk.stops) for walk in walks]
+def _of_model(job: CheckedJob, model: CheckedModel) -> Forecast:
+    config, context, tasks = model.backend.config, model.context, job.unanswered()
+    session_plans = plan_sessions(tasks, shared=config.session == "conversation")
+    paced = [
+        sum(context.paced_seconds(pending.sample) for pending in session_plan.samples)
+        for session_plan in session_plans
+    ]
     return Forecast(
         config,
         requests=len(tasks),
-        audio_s=sum(script.audio_seconds(task.sample) for task in tasks),
-        usage=sum((script.estimate(task.sample) for task in tasks), Usage()),
+        audio_s=sum(context.audio_seconds(task.sample) for task in tasks),
+        usage=sum((context.estimate(task.sample) for task in tasks), Usage()),
         pacing_s=max([*paced, sum(paced) / config.max_workers]),
     )
 
 
-def _of_judge(jobs: Iterable[ReadyJob], judge: ReadyJudge) -> Forecast:
+def _of_judge(jobs: Iterable[CheckedJob], judge: CheckedJudge) -> Forecast:
     calls = []
     for job in jobs:
         verdicts = Verdicts(job.results.journal if job.results else ())

@@ -151,7 +151,7 @@ def sample_fields(task: Task) -> dict[str, str | int]:
 
 
 @dataclass
-class Stop:
+class PendingSample:
     """An interruption, and the epochs that still need a reply to it."""
 
     sample: Sample
@@ -159,31 +159,41 @@ class Stop:
 
 
 @dataclass(eq=False)
-class Walk:
-    """Stops in one conversation, in order, for one session."""
+class SessionPlan:
+    """Samples of one conversation, in order, for one session."""
 
     conversation_id: str
-    stops: deque[Stop]
+    samples: deque[PendingSample]
     shared: bool  # whether the session gives more than one reply
 
 
-def plan_walks(tasks: Iterable[Task], *, shared: bool) -> list[Walk]:
+def plan_sessions(tasks: Iterable[Task], *, shared: bool) -> list[SessionPlan]:
     """A conversation at a time, so that few clips are in memory; the longest first."""
-    conversations: dict[str, dict[int, Stop]] = {}
+    conversations: dict[str, dict[int, PendingSample]] = {}
     for sample, epoch in tasks:
-        stops = conversations.setdefault(sample.conversation_id, {})
-        stops.setdefault(sample.message_index, Stop(sample, [])).epochs.append(epoch)
-    walks = [
-        Walk(conversation_id, deque(stops[index] for index in sorted(stops)), shared=True)
-        for conversation_id, stops in conversations.items()
+        samples = conversations.setdefault(sample.conversation_id, {})
+        samples.setdefault(sample.message_index, PendingSample(sample, [])).epochs.append(epoch)
+    session_plans = [
+        SessionPlan(
+            conversation_id, deque(samples[index] for index in sorted(samples)), shared=True
+        )
+        for conversation_id, samples in conversations.items()
     ]
-    walks.sort(key=lambda walk: len(walk.stops), reverse=True)
-    return walks if shared else [single for walk in walks for single in _one_reply_each(walk)]
+    session_plans.sort(key=lambda session_plan: len(session_plan.samples), reverse=True)
+    return (
+        session_plans
+        if shared
+        else [single for session_plan in session_plans for single in _one_reply_each(session_plan)]
+    )
 
 
-def _one_reply_each(walk: Walk) -> list[Walk]:
+def _one_reply_each(session_plan: SessionPlan) -> list[SessionPlan]:
     return [
-        Walk(walk.conversation_id, deque([Stop(stop.sample, [epoch])]), shared=False)
-        for stop in walk.stops
-        for epoch in stop.epochs
+        SessionPlan(
+            session_plan.conversation_id,
+            deque([PendingSample(pending.sample, [epoch])]),
+            shared=False,
+        )
+        for pending in session_plan.samples
+        for epoch in pending.epochs
     ]

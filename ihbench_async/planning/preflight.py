@@ -24,13 +24,13 @@ from ihbench_async.dataset.model import (
     place_of,
 )
 from ihbench_async.errors import DataError, UsageError, noting
-from ihbench_async.judging.judge import ready_config
+from ihbench_async.judging.judge import checked_judge_config
 from ihbench_async.judging.questions import Prompts, Questions
-from ihbench_async.planning.context import Script
+from ihbench_async.planning.context import ContextBuilder
 from ihbench_async.planning.manifests import DATASET_SETTINGS, responses_manifest, results_manifest
 from ihbench_async.planning.plan import Job, Plan, Task
 from ihbench_async.store.manifest import Manifest, planned_keys
-from ihbench_async.store.resume import Stored
+from ihbench_async.store.resume import StoredRun
 from ihbench_async.store.rows import Key, ResponseRow, ResultRow, parse_rows, read_rows
 
 log = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ def check_endpoints(
             create_backend(model, needs_key=needs_keys)
     if judge:
         with noting(faults):
-            ready_config(judge, needs_key=needs_keys)
+            checked_judge_config(judge, needs_key=needs_keys)
 
 
 def check_data(
@@ -104,25 +104,25 @@ def check_data(
 
 
 @dataclass(frozen=True)
-class ReadyModel:
+class CheckedModel:
     backend: Backend
-    script: Script
-    stored: Stored
+    context: ContextBuilder
+    stored: StoredRun
 
 
 @dataclass(frozen=True)
-class ReadyJudge:
+class CheckedJudge:
     config: JudgeConfig
     questions: Questions
 
 
 @dataclass(frozen=True)
-class ReadyJob:
+class CheckedJob:
     job: Job
     tasks: list[Task]
     replies: dict[Key, ResponseRow]  # those stored so far
-    model: ReadyModel | None
-    results: Stored | None
+    model: CheckedModel | None
+    results: StoredRun | None
     current_results: dict[Key, dict[str, Any]]  # rows whose reply is still the one they judged
 
     def unanswered(self) -> list[Task]:
@@ -133,12 +133,12 @@ class ReadyJob:
 
 
 @dataclass(frozen=True)
-class Ready:
-    jobs: list[ReadyJob]
-    judge: ReadyJudge | None
+class CheckedPlan:
+    jobs: list[CheckedJob]
+    judge: CheckedJudge | None
 
 
-def preflight(plan: Plan, *, needs_keys: bool = True) -> Ready:
+def preflight(plan: Plan, *, needs_keys: bool = True) -> CheckedPlan:
     faults: list[str] = []
     backends, prompts, judge_config = {}, None, None
     for job in plan.jobs:
@@ -154,7 +154,7 @@ def preflight(plan: Plan, *, needs_keys: bool = True) -> Ready:
                 read_rows(ResponseRow, job.responses)
     if plan.judge:
         with noting(faults):
-            judge_config = ready_config(plan.judge, needs_key=needs_keys)
+            judge_config = checked_judge_config(plan.judge, needs_key=needs_keys)
         with noting(faults):
             prompts = Prompts(plan.judge_prompts)
     listens = any(job.model and not job.model.text_only for job in plan.jobs)
@@ -164,9 +164,9 @@ def preflight(plan: Plan, *, needs_keys: bool = True) -> Ready:
     judge = None
     if judge_config and prompts:
         questions = Questions(plan.dataset, prompts, plan.protocol, plan.both_orders)
-        judge = ReadyJudge(judge_config, questions)
+        judge = CheckedJudge(judge_config, questions)
     jobs = [_prepare(plan, job, backends.get(job.name), clips, judge) for job in plan.jobs]
-    return Ready(jobs, judge)
+    return CheckedPlan(jobs, judge)
 
 
 def _under_protocol(config: ModelConfig, plan: Plan) -> ModelConfig:
@@ -179,22 +179,22 @@ def _prepare(
     job: Job,
     backend: Backend | None,
     clips: Mapping[ClipId, ClipFile],
-    judge: ReadyJudge | None,
-) -> ReadyJob:
+    judge: CheckedJudge | None,
+) -> CheckedJob:
     model, source = None, None
     if backend is not None:
         tasks = plan.tasks()
         source = responses_manifest(plan, backend.config, clips, tasks)
         may_change = DATASET_SETTINGS if plan.dataset_only_grows else ()
-        stored = Stored(job.responses, source, overwrite=plan.overwrite, may_change=may_change)
+        stored = StoredRun(job.responses, source, overwrite=plan.overwrite, may_change=may_change)
         replies = parse_rows(ResponseRow, stored.rows, [])
-        model = ReadyModel(backend, Script(plan.dataset, clips, backend), stored)
+        model = CheckedModel(backend, ContextBuilder(plan.dataset, clips, backend), stored)
     else:
         replies, source = read_rows(ResponseRow, job.responses)
         tasks = _tasks_in_file(plan, job.responses, replies, source)
     replies = {key: row for key, row in replies.items() if row.response is not None}
     if judge is None or job.results is None:
-        return ReadyJob(job, tasks, replies, model, None, {})
+        return CheckedJob(job, tasks, replies, model, None, {})
 
     check_baselines(plan.dataset, tasks)
     manifest = results_manifest(plan, judge.config, judge.questions.prompts, tasks)
@@ -202,14 +202,14 @@ def _prepare(
     manifest.responses_settings = source.settings if source else None
     if source and "audio_dir" in source.operational:
         manifest.operational["audio_dir"] = source.operational["audio_dir"]
-    results = Stored(job.results, manifest, overwrite=plan.overwrite)
+    results = StoredRun(job.results, manifest, overwrite=plan.overwrite)
     current = _current(results, replies)
     if plan.both_orders:
         # A row with one order is made again from the journal, once the other has been judged.
         for task in tasks:
             if "tf_swapped_choice" not in current.get(task.key, {}):
                 current.pop(task.key, None)
-    return ReadyJob(job, tasks, replies, model, results, current)
+    return CheckedJob(job, tasks, replies, model, results, current)
 
 
 def _relative(path: Path, folder: Path) -> str | None:
@@ -219,7 +219,7 @@ def _relative(path: Path, folder: Path) -> str | None:
         return None
 
 
-def _current(results: Stored, replies: Mapping[Key, ResponseRow]) -> dict[Key, dict[str, Any]]:
+def _current(results: StoredRun, replies: Mapping[Key, ResponseRow]) -> dict[Key, dict[str, Any]]:
     keys = parse_rows(ResultRow, results.rows, [])
     return {
         key: row.fields

@@ -1,8 +1,8 @@
 """A strict local stand-in for the model providers. It shares no code with their clients."""
 
+from .call_log import Call, Counters
 from .context import Context, Turn
 from .faults import Fault
-from .ledger import Call, Counters
 from .server import Simulator, serve
 from .settings import Settings
 from .streams import StreamedTurn

@@ -7,9 +7,9 @@ from enum import StrEnum, auto
 from . import author, judge
 from .agents import Agent
 from .audio import spoken_s
+from .call_log import Call
 from .context import text_tokens
 from .faults import Fault
-from .ledger import Call
 
 OUTPUT_TOKENS_PER_AUDIO_S = 20
 PREAMBLE = "One moment while I check."

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import orjson
 
-from .ledger import Call
+from .call_log import Call
 from .refusals import Json
 
 Editor = Callable[[Call, Json], Json | str]

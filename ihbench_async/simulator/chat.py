@@ -7,10 +7,10 @@ from aiohttp import web
 from . import openai_errors
 from .answers import Answer, Ending, Output
 from .audio import speech_base64, speech_wav_base64
+from .call_log import Call, Protocol
 from .chat_request import parse_chat
 from .exchange import bearer, generate, new_id, read_json, respond
 from .faults import Fault
-from .ledger import Call, Protocol
 from .provider import Provider
 from .refusals import Cause, Json, Refusal
 

@@ -3,8 +3,8 @@
 from . import judge
 from .answers import Output
 from .audio import decode_base64, read_wav
+from .call_log import Call, Protocol
 from .context import Context, Turn
-from .ledger import Call, Protocol
 from .refusals import Json, check_range, expect, fields, integer, invalid, one_of
 
 REASONING_TOKENS = 64

@@ -26,7 +26,7 @@ def bearer(request: web.Request) -> str | None:
 async def read_json(provider: Provider, request: web.Request) -> Json:
     # request.read() would keep the body, audio and all, for as long as the reply takes.
     raw = await request.content.read()
-    provider.ledger.counters.bytes_received += len(raw)
+    provider.call_log.counters.bytes_received += len(raw)
     return parse_object(raw)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
-from .ledger import Call, Protocol
+from .call_log import Call, Protocol
 
 
 class Fault(StrEnum):

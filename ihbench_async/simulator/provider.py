@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from .agents import agent_for
 from .answers import Answer, Ending, Output, compose
+from .call_log import Call, CallLog
 from .faults import Fault, FaultPlan, Injection
-from .ledger import Call, Ledger
 from .quotas import LimitState, Quota, daily_cap, throttle
 from .refusals import Cause, Refusal
 from .settings import Settings
@@ -25,7 +25,7 @@ _FIXED_REFUSALS = {
 class Provider:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.ledger = Ledger(record=settings.record)
+        self.call_log = CallLog(record=settings.record)
         self.faults = FaultPlan(settings.fault_rate, settings.faults, settings.seed)
         self._quotas: dict[str, Quota] = {}
 
@@ -42,7 +42,7 @@ class Provider:
     def check_account(self, model: str | None) -> None:
         """Refuse a new socket of an account that a scripted fault has shut."""
         if injection := self.faults.for_account(model):
-            self.ledger.counters.faults += 1
+            self.call_log.counters.faults += 1
             raise Refusal(*_FIXED_REFUSALS[injection.fault])
 
     def quota(self, model: str) -> Quota:
@@ -55,7 +55,7 @@ class Provider:
 
     def note(self, refusal: Refusal) -> Refusal:
         """Count a refusal that is about to be sent, and withhold its hint if so configured."""
-        self.ledger.add_refusal(refusal.message, throttled=refusal.cause is Cause.THROTTLED)
+        self.call_log.add_refusal(refusal.message, throttled=refusal.cause is Cause.THROTTLED)
         if not self.settings.wait_hints:
             refusal.wait_s = None
         return refusal
@@ -64,7 +64,7 @@ class Provider:
         """Decide a request's fate at once, so that nothing sent after it can change it."""
         if self.settings.drops_history_audio:
             call.context = call.context.without_history_audio()
-        self.ledger.add_call(call)
+        self.call_log.add_call(call)
         try:
             answer = self._admit(call, output, forced)
         except Refusal as refusal:
@@ -81,14 +81,14 @@ class Provider:
         """Count an answer as in flight. Leave before sending its last message, or a client
         that keeps to its own cap could seem to exceed it."""
         call = answer.call
-        self.ledger.move_in_flight(call, 1)
+        self.call_log.move_in_flight(call, 1)
         try:
             yield Timetable(answer, self.settings)
         finally:
-            self.ledger.move_in_flight(call, -1)
+            self.call_log.move_in_flight(call, -1)
         call.outcome = answer.ending.value
         if answer.ending is not Ending.BROKEN:
-            counters = self.ledger.counters
+            counters = self.call_log.counters
             counters.replies += call.kind == "agent"
             counters.verdicts += call.kind in ("tf", "rq")
             counters.input_tokens += call.input_tokens
@@ -102,12 +102,12 @@ class Provider:
         fault = injection.fault if injection else None
         call.fault = fault
         if injection and (refusal := self._scripted_refusal(injection, call)):
-            self.ledger.counters.faults += 1
+            self.call_log.counters.faults += 1
             raise refusal
         agent = agent_for(call.model, self.settings.agent)
         answer = compose(call, output, agent, self.settings.editor, fault)
         self.quota(call.model).charge(tokens + answer.tokens, call.at)
-        self.ledger.counters.faults += fault is not None
+        self.call_log.counters.faults += fault is not None
         return answer
 
     def _scripted_refusal(self, injection: Injection, call: Call) -> Refusal | None:

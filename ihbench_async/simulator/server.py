@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager
 import anyio
 from aiohttp import web
 
+from .call_log import Call, Counters
 from .chat import Chat, VllmChat
 from .exchange import respond
 from .faults import Fault, Injection
 from .gemini.generate import GeminiChat, GenerateContent
 from .gemini.live import LiveSession
-from .ledger import Call, Counters
 from .provider import Provider
 from .realtime.dialects import AzureSession, HiggsSession
 from .realtime.session import RealtimeSession
@@ -52,27 +52,27 @@ class Simulator:
 
     @property
     def calls(self) -> list[Call]:
-        return self._provider.ledger.calls
+        return self._provider.call_log.calls
 
     @property
     def streams(self) -> list[StreamedTurn]:
-        return self._provider.ledger.streams
+        return self._provider.call_log.streams
 
     @property
     def refusals(self) -> list[str]:
         """Why each refusal was made, including those of malformed requests."""
-        return self._provider.ledger.refusals
+        return self._provider.call_log.refusals
 
     @property
     def counters(self) -> Counters:
-        return self._provider.ledger.counters
+        return self._provider.call_log.counters
 
     def stats(self) -> Json:
-        return self._provider.ledger.stats()
+        return self._provider.call_log.stats()
 
     def reset(self) -> None:
         """Clear the record and the counters, but not quotas or scripted faults."""
-        self._provider.ledger.reset()
+        self._provider.call_log.reset()
 
     def inject(
         self,
@@ -135,11 +135,11 @@ def _application(provider: Provider) -> web.Application:
         return handle
 
     async def stats(request: web.Request) -> web.Response:
-        return respond(provider.ledger.stats())
+        return respond(provider.call_log.stats())
 
     async def reset(request: web.Request) -> web.Response:
-        provider.ledger.reset()
-        return respond(provider.ledger.stats())
+        provider.call_log.reset()
+        return respond(provider.call_log.stats())
 
     app = web.Application()
     app.on_response_prepare.append(_mark_as_simulated)

@@ -10,9 +10,9 @@ import orjson
 from aiohttp import WSMsgType, web
 
 from . import openai_errors
+from .call_log import Protocol
 from .exchange import respond
 from .faults import AT_UPGRADE, AT_UPLOAD, Fault
-from .ledger import Protocol
 from .provider import Provider, hang
 from .quotas import throttle
 from .refusals import Cause, Json, Refusal
@@ -86,7 +86,7 @@ class Session(ABC):
         )
         self._asked_since_upload = False
         if injection:
-            self.provider.ledger.counters.faults += 1
+            self.provider.call_log.counters.faults += 1
             dropped = injection.fault is Fault.DROP_UPLOAD
             raise Hangup(None if dropped else 1011, "Internal error encountered.")
 
@@ -98,15 +98,15 @@ class Session(ABC):
         except Refusal as refusal:
             return self._refuse_upgrade(provider.note(refusal))
         quota.sockets += 1
-        provider.ledger.move_sockets(1)
+        provider.call_log.move_sockets(1)
         try:
             await self._socket.prepare(self.request)
-            provider.ledger.counters.connections += 1
+            provider.call_log.counters.connections += 1
             hangup = await self._run(stalls)
         finally:
             # Before the closing handshake, or the client's next socket could overlap this one.
             quota.sockets -= 1
-            provider.ledger.move_sockets(-1)
+            provider.call_log.move_sockets(-1)
         await self._close(hangup)
         return self._socket
 
@@ -119,7 +119,7 @@ class Session(ABC):
         injection = self.provider.faults.for_socket(AT_UPGRADE, self.model or None)
         if injection is None:
             return False
-        self.provider.ledger.counters.faults += 1
+        self.provider.call_log.counters.faults += 1
         if injection.fault is Fault.REFUSED_UPGRADE:
             raise throttle("new sessions", injection.wait_s)
         if injection.fault is Fault.HANG_UPGRADE:
@@ -150,7 +150,7 @@ class Session(ABC):
             if message.type is WSMsgType.PING:
                 self.spawn(self._pong(bytes(message.data)))
             elif message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
-                self.provider.ledger.counters.bytes_received += len(message.data)
+                self.provider.call_log.counters.bytes_received += len(message.data)
                 if not stalls:
                     await self.receive(message.data)
             del message  # an idle socket would otherwise hold its last clip

@@ -21,7 +21,7 @@ from ihbench_async.store.manifest import (
     epochs_by_sample,
     read_manifest,
 )
-from ihbench_async.store.resume import Stored
+from ihbench_async.store.resume import StoredRun
 from ihbench_async.store.rows import Key, ResponseRow, key_of, response_id
 from ihbench_async.store.run_file import RunFile, locked
 
@@ -61,7 +61,7 @@ def _merge_file(
     manifest, planned = _joined_manifest([shard.manifest for shard in shards])
     with locked(path):
         # What is there already, from an earlier merge or a resume since, stands.
-        target = Stored(path, manifest, overwrite=False)
+        target = StoredRun(path, manifest, overwrite=False)
         found = [row.fields for stored in (*shards, target) for row in stored.rows]
         rows = _current(found, replies, suffixed=any(epoch for _, epoch in planned))
         target.journal = _union(target.journal, [e for shard in shards for e in shard.journal])
@@ -71,7 +71,7 @@ def _merge_file(
     return Merged(path, len(rows), sorted(planned - rows.keys()), _absent(shards)), rows
 
 
-def _read_shards(paths: list[Path], target: Path) -> list[Stored]:
+def _read_shards(paths: list[Path], target: Path) -> list[StoredRun]:
     manifests = {path: manifest for path in sorted(paths) if (manifest := read_manifest(path))}
     if not manifests:
         raise UsageError(f"{target}: no shard of it was found")
@@ -82,14 +82,14 @@ def _read_shards(paths: list[Path], target: Path) -> list[Stored]:
             changes.append("the number of shards differs")
         if changes:
             raise UsageError(f"{path} is not of the same run as {first_path}: {'; '.join(changes)}")
-    return [Stored(path, manifest, overwrite=False) for path, manifest in manifests.items()]
+    return [StoredRun(path, manifest, overwrite=False) for path, manifest in manifests.items()]
 
 
 def _shard_count(manifest: Manifest) -> int:
     return int(str(manifest.operational.get("shard", "0/1")).partition("/")[2])
 
 
-def _absent(shards: Sequence[Stored]) -> list[str]:
+def _absent(shards: Sequence[StoredRun]) -> list[str]:
     count = _shard_count(shards[0].manifest)
     present = {shard.manifest.operational.get("shard") for shard in shards}
     return [name for index in range(count) if (name := f"{index}/{count}") not in present]

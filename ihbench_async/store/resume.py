@@ -23,7 +23,7 @@ from ihbench_async.store.manifest import (
 from ihbench_async.store.rows import Key, key_of
 
 
-class Stored:
+class StoredRun:
     """What an earlier start left, checked against this one's settings. Changes nothing.
 
     `companions` are the run's other files, which are set aside with it.

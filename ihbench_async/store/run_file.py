@@ -31,7 +31,7 @@ from ihbench_async.store.manifest import (
     planned_keys,
     write_manifest,
 )
-from ihbench_async.store.resume import Stored
+from ihbench_async.store.resume import StoredRun
 
 _RESERVE_BYTES = 2**20  # room for the rows of all the calls that can be in flight
 _SYNC_EVERY_S = 1.0
@@ -95,7 +95,7 @@ class RunFile:
     """Needs the lock. A failed write is reported to `on_trouble`, which should stop new calls."""
 
     def __init__(
-        self, stored: Stored, rows: Iterable[dict[str, Any]], on_trouble: Callable[[str], None]
+        self, stored: StoredRun, rows: Iterable[dict[str, Any]], on_trouble: Callable[[str], None]
     ) -> None:
         self.path = path = stored.path
         self.fingerprint = stored.manifest.fingerprint

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ihbench_async.audio.clip import pcm_audio
-from ihbench_async.audio.pacing import Pacer, metronome, percentile
+from ihbench_async.audio.pacing import Pacer, chunk_timer, percentile
 from tests.virtual_time import run_virtual
 
 
@@ -77,7 +77,7 @@ def test_heavy_work_is_spaced_out_only_while_audio_plays(playing, spacing_s):
     started = []
 
     async def heavy():
-        await metronome().lull()
+        await chunk_timer().wait_for_gap()
         started.append(anyio.current_time())
 
     async def scenario():
@@ -97,7 +97,7 @@ def test_an_older_session_finishes_its_uploads_first_and_a_cancelled_one_holds_n
     async def upload(rank, time_limit_s):
         with anyio.move_on_after(time_limit_s):
             for _ in range(3):
-                await metronome().lull(rank=rank)
+                await chunk_timer().wait_for_gap(rank=rank)
                 order.append(rank)
 
     async def scenario():

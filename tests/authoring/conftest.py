@@ -7,7 +7,7 @@ import pytest
 from ihbench_async.authoring.card import publish
 from ihbench_async.authoring.generation import Generation
 from ihbench_async.authoring.mix import parse_mix
-from ihbench_async.authoring.plan import Order, load_writing_config
+from ihbench_async.authoring.plan import GenerationPlan, load_writing_config
 from ihbench_async.authoring.workflow import read_workflow
 from ihbench_async.simulator import Settings, serve
 from tests.support import model_config
@@ -34,14 +34,14 @@ def generate(sim, quick_retries):
         Path("g.yaml").write_text(json.dumps(model_config(sim, backend, **(model or {}))))
         unset = dict.fromkeys(("baseline", "synthesiser", "transcriber", "max_cost"))
         usual = {"conversations": 1, "turns": (3, 3), "seed": 0, "folder": Path("made")}
-        order = Order(
+        plan = GenerationPlan(
             workflow=read_workflow(workflow),
             model=load_writing_config("g.yaml"),
             mix=parse_mix(mix),
             **unset | usual | {"parquet": False, "overwrite": False} | given,
         )
         with ExitStack() as files:
-            generation, baseline = Generation(order, files), None
+            generation, baseline = Generation(plan, files), None
             await generation.write_conversations()
             if generation.rows and not generation.stopped:
                 async with generation.open_baseline() as pipeline:

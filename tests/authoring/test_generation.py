@@ -178,7 +178,7 @@ async def test_a_file_of_the_users_is_never_written_over(generate, sim, name):
 async def test_an_outage_drops_nothing_and_a_resume_pays_for_nothing_twice(generate, sim):
     sim.inject(Fault.SERVER_ERROR, after=6, times=None)
     generation = await generate(model={"max_attempts": 2})
-    assert (len(generation.unfinished), generation.workbook.dropped) == (1, [])
+    assert (len(generation.unfinished), generation.journal.dropped) == (1, [])
     sim.heal()
     assert not (await generate()).unfinished
     answered = [call.context for call in sim.calls if call.outcome == "completed"]

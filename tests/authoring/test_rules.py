@@ -5,7 +5,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from ihbench_async.authoring import rules
-from ihbench_async.authoring.mix import PAPER_MIX, deal, parse_mix
+from ihbench_async.authoring.mix import PAPER_MIX, parse_mix, plan_outlines
 from ihbench_async.authoring.plan import load_writing_config
 from ihbench_async.authoring.workflow import read_workflow
 
@@ -22,10 +22,12 @@ def test_a_cut_is_a_strict_prefix_on_a_word_boundary_inside_a_sentence(words, pr
 
 
 def test_hands_follow_the_mix_and_do_not_change_when_more_are_dealt():
-    hands = deal(45, PAPER_MIX, (7, 20), seed=0)
-    assert deal(8, PAPER_MIX, (7, 20), seed=0) == hands[:8]
-    dealt = Counter(kind for hand in hands for kind in hand.interruptions)
-    assert all(abs(n - dealt.total() * PAPER_MIX[kind] / 428) < 1 for kind, n in dealt.items())
+    outlines = plan_outlines(45, PAPER_MIX, (7, 20), seed=0)
+    assert plan_outlines(8, PAPER_MIX, (7, 20), seed=0) == outlines[:8]
+    assigned = Counter(kind for outline in outlines for kind in outline.interruptions)
+    assert all(
+        abs(n - assigned.total() * PAPER_MIX[kind] / 428) < 1 for kind, n in assigned.items()
+    )
 
 
 def test_a_mix_takes_any_spelling_and_leaves_out_what_it_does_not_name():

@@ -135,14 +135,14 @@ def test_each_clip_is_decoded_once_and_dropped_with_its_conversation(
     clockwork, monkeypatch, session
 ):
     decoded, held = [], []
-    decode, get = cache.decode, cache.ClipShelf.get
+    decode, get = cache.decode, cache.ClipCache.get
 
     async def watched_get(self, *clip):
-        held.append(len(self._places))
+        held.append(len(self._entries))
         return await get(self, *clip)
 
     monkeypatch.setattr(cache, "decode", lambda path, f: decoded.append(path) or decode(path, f))
-    monkeypatch.setattr(cache.ClipShelf, "get", watched_get)
+    monkeypatch.setattr(cache.ClipCache, "get", watched_get)
     clockwork.run(dict.fromkeys("abcdefgh", CALL["a"]), 3, session=session, max_workers=2)
     assert len(decoded) == len(set(decoded)) == 8 * 3
     assert max(held) <= 2

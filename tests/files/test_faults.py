@@ -139,10 +139,10 @@ def test_json_past_a_limit(value, cause):
 @pytest.mark.parametrize("limit", ["bytes", "characters"])
 async def test_a_reply_past_a_limit_is_missing_and_not_retried(runner, monkeypatch, backend, limit):
     if limit == "bytes":
-        for module in ("reply_size", "realtime.session"):
-            monkeypatch.setattr(f"ihbench_async.backends.{module}.LARGEST_REPLY_BYTES", 2000)
+        for module in ("clients.http", "backends.realtime.session"):
+            monkeypatch.setattr(f"ihbench_async.{module}.LARGEST_REPLY_BYTES", 2000)
     else:
-        monkeypatch.setattr("ihbench_async.backends.base.LONGEST_REPLY_CHARACTERS", 2000)
+        monkeypatch.setattr("ihbench_async.clients.replies.LONGEST_REPLY_CHARACTERS", 2000)
     async with serve(Settings(agent=lambda context: ("x" * 99 + " ") * 30)) as sim:
         outcome = await runner(sim, backend, limit=1)
     assert "limit of" in outcome.missing[0].reason

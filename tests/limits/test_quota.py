@@ -11,7 +11,7 @@ from ihbench_async import Fatal, KeyRefused, Rejected, Throttled, Transient, Usa
 from ihbench_async.concurrency import Halt, Halted
 from ihbench_async.config.loading import load_judge_config
 from ihbench_async.errors import ModelRefused
-from ihbench_async.limits.limiter import Gates
+from ihbench_async.limits.limiter import Limiters
 from ihbench_async.limits.quota import RateLimits
 from tests.virtual_time import run_virtual
 
@@ -24,20 +24,20 @@ class Answer:
     limits: RateLimits | None = None
 
 
-def open_gate(gates=None, slots=50, model="m", url="http://127.0.0.1:1", **keys):
+def open_limiter(limiters=None, slots=50, model="m", url="http://127.0.0.1:1", **keys):
     config = load_judge_config({"api_key": "key", **keys})
-    return (gates or Gates(Halt())).open(config, url=url, model=model, slots=slots)
+    return (limiters or Limiters(Halt())).open(config, url=url, model=model, slots=slots)
 
 
-async def call(gate, request, tokens=0):
+async def call(limiter, request, tokens=0):
     estimate = Usage(input_tokens=tokens)
-    return await gate.retrying(lambda: gate.call(estimate, request), lambda: None)
+    return await limiter.retrying(lambda: limiter.call(estimate, request), lambda: None)
 
 
-async def keep_calling(gate, request, *, workers, seconds, tokens=0):
+async def keep_calling(limiter, request, *, workers, seconds, tokens=0):
     async def work():
         while True:
-            await call(gate, request, tokens)
+            await call(limiter, request, tokens)
 
     with anyio.move_on_after(seconds):
         async with anyio.create_task_group() as tasks:
@@ -59,7 +59,7 @@ class Log(list):
 
 def sent_in_a_minute(log, tokens=0, **keys):
     async def scenario():
-        await keep_calling(open_gate(**keys), log, workers=20, seconds=60, tokens=tokens)
+        await keep_calling(open_limiter(**keys), log, workers=20, seconds=60, tokens=tokens)
 
     run_virtual(scenario)
     return len(log)
@@ -89,11 +89,13 @@ def test_a_request_larger_than_the_quota_goes_in_its_turn_among_small_ones():
     large = Log()
 
     async def scenario():
-        gate = open_gate(tokens_per_minute=6000)
+        limiter = open_limiter(tokens_per_minute=6000)
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(lambda: keep_calling(gate, Log(), workers=10, seconds=30, tokens=10))
+            tasks.start_soon(
+                lambda: keep_calling(limiter, Log(), workers=10, seconds=30, tokens=10)
+            )
             await anyio.sleep(5)
-            await call(gate, large, 9000)
+            await call(limiter, large, 9000)
 
     run_virtual(scenario)
     assert large[0] < 5 + 1.1  # the ten ahead of it take a second
@@ -105,8 +107,8 @@ def test_one_quota_serves_every_run_on_the_same_endpoint_key_and_model():
     async def scenario():
         async with anyio.create_task_group() as tasks:
             for model, log in [("m", same), ("m", same), ("n", other)]:
-                gate = open_gate(model=model, requests_per_minute=60)
-                tasks.start_soon(lambda g=gate, r=log: keep_calling(g, r, workers=2, seconds=60))
+                limiter = open_limiter(model=model, requests_per_minute=60)
+                tasks.start_soon(lambda g=limiter, r=log: keep_calling(g, r, workers=2, seconds=60))
 
     run_virtual(scenario)
     assert len(same) == len(other) == 60
@@ -131,9 +133,9 @@ def test_a_wait_hint_pauses_everyone_on_the_quota_with_a_margin():
 
     async def scenario():
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(call, open_gate(), failing(Throttled("wait", wait_s=53)))
+            tasks.start_soon(call, open_limiter(), failing(Throttled("wait", wait_s=53)))
             await anyio.sleep(1)
-            await call(open_gate(), others)
+            await call(open_limiter(), others)
 
     run_virtual(scenario)
     assert 53.9 < others[0] < 55
@@ -144,7 +146,7 @@ def test_throttles_with_no_hint_outlast_a_minute_before_giving_up():
 
     async def scenario():
         with pytest.raises(Throttled):
-            await call(open_gate(), failing(*[Throttled("no")] * 99, log=tries))
+            await call(open_limiter(), failing(*[Throttled("no")] * 99, log=tries))
 
     run_virtual(scenario)
     assert len(tries) == 6
@@ -153,10 +155,10 @@ def test_throttles_with_no_hint_outlast_a_minute_before_giving_up():
 
 def test_a_throttle_is_not_charged_while_others_get_through():
     async def scenario():
-        gate = open_gate(max_attempts=2)
+        limiter = open_limiter(max_attempts=2)
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(lambda: keep_calling(gate, Log(), workers=3, seconds=60))
-            return await call(gate, failing(*[Throttled("wait", wait_s=0.5)] * 10))
+            tasks.start_soon(lambda: keep_calling(limiter, Log(), workers=3, seconds=60))
+            return await call(limiter, failing(*[Throttled("wait", wait_s=0.5)] * 10))
 
     assert run_virtual(scenario).result == Answer()
 
@@ -166,7 +168,7 @@ def test_back_off_grows_has_jitter_and_ends_in_the_last_failure():
 
     async def scenario():
         with pytest.raises(Transient, match="5"):
-            await call(open_gate(), failing(*(Transient(str(n)) for n in range(9)), log=tries))
+            await call(open_limiter(), failing(*(Transient(str(n)) for n in range(9)), log=tries))
 
     run_virtual(scenario)
     shares = [(tries[n + 1] - tries[n] - 0.01) / (0.5 * 2**n) for n in range(5)]
@@ -180,7 +182,7 @@ def test_what_a_retry_cannot_mend_is_tried_once(error):
 
     async def scenario():
         with pytest.raises((Rejected, Fatal)):
-            await call(open_gate(), failing(error, log=tries))
+            await call(open_limiter(), failing(error, log=tries))
 
     run_virtual(scenario)
     assert len(tries) == 1
@@ -191,7 +193,7 @@ def test_cancellation_is_not_retried():
 
     async def scenario():
         with anyio.move_on_after(1):
-            await call(open_gate(), log)
+            await call(open_limiter(), log)
         return now()
 
     assert (round(run_virtual(scenario)), len(log)) == (1, 1)
@@ -208,16 +210,16 @@ def test_cancellation_is_not_retried():
 )
 def test_a_fatal_error_stops_its_own_scope(error, stopped):
     async def scenario():
-        gates = Gates(Halt())
+        limiters = Limiters(Halt())
         opened = [
-            open_gate(gates),
-            open_gate(gates),
-            open_gate(gates, model="n"),
-            open_gate(gates, api_key="other"),
+            open_limiter(limiters),
+            open_limiter(limiters),
+            open_limiter(limiters, model="n"),
+            open_limiter(limiters, api_key="other"),
         ]
         with suppress(Fatal, Halted):
             await call(opened[0], failing(error))
-        return [gate.halt.reason is not None for gate in opened]
+        return [limiter.halt.reason is not None for limiter in opened]
 
     assert run_virtual(scenario) == stopped
 
@@ -225,21 +227,21 @@ def test_a_fatal_error_stops_its_own_scope(error, stopped):
 def test_a_halt_lets_the_call_in_flight_finish_and_starts_no_other():
     log, ends = Log(takes_s=5), []
 
-    async def ask(gate):
+    async def ask(limiter):
         try:
-            await call(gate, log)
+            await call(limiter, log)
         except Halted:
             ends.append(("halted", round(now())))
         else:
             ends.append(("answered", round(now())))
 
     async def scenario():
-        gate = open_gate(slots=1)
+        limiter = open_limiter(slots=1)
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(ask, gate)
-            tasks.start_soon(ask, gate)
+            tasks.start_soon(ask, limiter)
+            tasks.start_soon(ask, limiter)
             await anyio.sleep(1)
-            gate.halt.set("stop")
+            limiter.halt.set("stop")
 
     run_virtual(scenario)
     assert ends == [("halted", 1), ("answered", 5)]
@@ -249,10 +251,10 @@ def test_calls_in_flight_cannot_overrun_the_cost_cap():
     log = Log(Answer(Usage(input_tokens=1_000_000)), takes_s=1)
 
     async def scenario():
-        gate = open_gate(Gates(Halt(), max_cost=5.5), prices={"input": 1})
+        limiter = open_limiter(Limiters(Halt(), max_cost=5.5), prices={"input": 1})
         with pytest.raises(ExceptionGroup):
-            await keep_calling(gate, log, workers=40, seconds=60, tokens=1_000_000)
-        return gate.halt.reason
+            await keep_calling(limiter, log, workers=40, seconds=60, tokens=1_000_000)
+        return limiter.halt.reason
 
     assert "cost cap of $5.5" in run_virtual(scenario)
     assert len(log) == 5
@@ -284,17 +286,17 @@ class Bucket:
 def test_concurrency_adapts_to_a_hidden_quota(per_second, takes_s, hints):
     random.seed(0)
     provider, seconds = Bucket(per_second, hints, takes_s), 1000 / per_second
-    run_virtual(lambda: keep_calling(open_gate(), provider, workers=40, seconds=seconds))
+    run_virtual(lambda: keep_calling(open_limiter(), provider, workers=40, seconds=seconds))
     assert provider.answered >= 0.85 * 1000
     assert provider.refused < 0.15 * (provider.answered + provider.refused)
 
 
 def test_an_endpoint_that_always_fails_stops_the_run():
     async def scenario():
-        gate, given_up = open_gate(), 0
-        while gate.halt.reason is None:
+        limiter, given_up = open_limiter(), 0
+        while limiter.halt.reason is None:
             with pytest.raises(Transient):
-                await call(gate, failing(*[Transient("503")] * 9))
+                await call(limiter, failing(*[Transient("503")] * 9))
             given_up += 1
         return given_up
 

@@ -6,7 +6,7 @@ from ihbench_async import evaluate, load_dataset
 from ihbench_async.backends.local.choosing import Chosen
 from ihbench_async.config.loading import load_judge_config
 from ihbench_async.errors import UsageError
-from ihbench_async.judging.judge import ready_config
+from ihbench_async.judging.judge import checked_judge_config
 from ihbench_async.judging.local import LocalJudge
 from ihbench_async.judging.questions import Prompts, Questions
 from ihbench_async.usage import Usage
@@ -60,4 +60,4 @@ async def test_options_that_begin_with_one_token_are_not_scored(sim, dataset, tm
 def test_an_endpoints_settings_are_refused():
     config = load_judge_config("judge-local", base_url="http://localhost:8000/v1")
     with pytest.raises(UsageError, match="no use for `base_url`"):
-        ready_config(config, needs_key=False)
+        checked_judge_config(config, needs_key=False)

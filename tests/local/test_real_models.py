@@ -18,7 +18,7 @@ from tests.support import read_rows
 
 pytestmark = pytest.mark.anyio
 
-CHECK_CLIPS = Path(ihbench_async.__file__).parent / "engine" / "check_clips"
+CHECK_CLIPS = Path(ihbench_async.__file__).parent / "diagnostics" / "check_clips"
 
 
 async def test_whisper_hears_speech_beyond_its_window():

@@ -122,7 +122,7 @@ def test_without_the_extra_the_error_says_how_to_install_it():
 def test_without_the_extra_every_config_that_needs_it_says_so():
     done = python(
         "import sys; sys.modules['torch'] = None\n"
-        "from ihbench_async.cli.models import models; models()"
+        "from ihbench_async.cli.commands.models import models; models()"
     )
     lacking = {line.split()[0] for line in done.stdout.splitlines() if "local missing" in line}
     assert lacking >= {"judge-local", "local-cpu", "local-cpu-tiny", "qwen2-audio-7b"}, done.stderr

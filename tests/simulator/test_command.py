@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from ihbench_async.cli.commands.simulate import simulate
 
-RUN = "import typer; from ihbench_async.cli.simulate import simulate; typer.run(simulate)"
+RUN = "import typer; from ihbench_async.cli.commands.simulate import simulate; typer.run(simulate)"
 
 
 def invoke(*arguments):

@@ -1,6 +1,6 @@
 from ihbench_async.simulator import Call, Context, Fault
+from ihbench_async.simulator.call_log import Protocol
 from ihbench_async.simulator.faults import RECOVERABLE, FaultPlan, Injection
-from ihbench_async.simulator.ledger import Protocol
 
 
 def call(kind="agent", model="model"):

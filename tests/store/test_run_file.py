@@ -6,7 +6,7 @@ import pytest
 
 from ihbench_async import UsageError
 from ihbench_async.store.manifest import describe_run
-from ihbench_async.store.resume import Stored
+from ihbench_async.store.resume import StoredRun
 from ihbench_async.store.run_file import RunFile, locked
 from tests.support import SAMPLES, calls, read_rows
 
@@ -14,7 +14,7 @@ ROWS = [{"sample_id": f"c_{n}", "epoch": 0, "response": "Déjà\u2028“vu”\n"
 
 
 def reopen(path, on_trouble=pytest.fail):
-    stored = Stored(path, describe_run("responses", {"model": "m"}, (), ()), overwrite=False)
+    stored = StoredRun(path, describe_run("responses", {"model": "m"}, (), ()), overwrite=False)
     return stored, closing(RunFile(stored, [row.fields for row in stored.rows], on_trouble))
 
 

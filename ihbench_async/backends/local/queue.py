@@ -14,7 +14,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 import anyio
 import anyio.from_thread
 
-from ihbench_async.concurrency import Signal
+from ihbench_async.concurrency import Notifier
 from ihbench_async.errors import ProviderError
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ class BatchQueue(Generic[T, R]):
     def __init__(self, batch_size: int) -> None:
         self._batch_size = batch_size
         self._waiting: list[Job[T, R]] = []
-        self._arrived = Signal()
+        self._arrived = Notifier()
 
     async def submit(self, request: T) -> R:
         job = Job[T, R](request)

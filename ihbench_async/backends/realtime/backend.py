@@ -15,9 +15,9 @@ import anyio
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
-from ihbench_async.audio.pacing import metronome
+from ihbench_async.audio.pacing import chunk_timer
 from ihbench_async.backends.base import Backend, Session
-from ihbench_async.backends.realtime.protocol import Protocol
+from ihbench_async.backends.realtime.protocol import WireProtocol
 from ihbench_async.backends.realtime.session import CLOSE_TIMEOUT_S, SocketSession
 from ihbench_async.clients.failures import http_failure
 from ihbench_async.concurrency import deadline
@@ -45,7 +45,7 @@ class RealtimeBackend(Backend, ABC):
     def _headers(self) -> dict[str, str]: ...
 
     @abstractmethod
-    def _protocol(self, shared: bool) -> Protocol: ...
+    def _protocol(self, shared: bool) -> WireProtocol: ...
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
@@ -54,7 +54,7 @@ class RealtimeBackend(Backend, ABC):
             self._readers.cancel_scope.cancel()
 
     async def _connect(self, instructions: str, *, shared: bool = False) -> Session:
-        await metronome().lull(rank=anyio.current_time())
+        await chunk_timer().wait_for_gap(rank=anyio.current_time())
         session = SocketSession(
             await self._open_socket(), self._protocol(shared), self.config.timeout_s
         )

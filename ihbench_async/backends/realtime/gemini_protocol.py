@@ -15,7 +15,7 @@ from ihbench_async.backends.realtime.protocol import (
     Frames,
     Generated,
     Output,
-    Protocol,
+    WireProtocol,
 )
 from ihbench_async.clients import gemini as gemini_format
 from ihbench_async.clients.failures import failure
@@ -36,7 +36,7 @@ _SPEECH = b'{"realtimeInput":{"audio":{"mimeType":"%b","data":"%%b"}}}' % _MIME_
 _MODELS_OWN_ENDING = (None, "TURN_COMPLETE_REASON_UNSPECIFIED", "NEED_MORE_INPUT")
 
 
-class GeminiProtocol(Protocol):
+class GeminiProtocol(WireProtocol):
     def __init__(self, config: ModelConfig) -> None:
         self._config = config
         self._awaiting_setup = False

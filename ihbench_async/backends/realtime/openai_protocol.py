@@ -16,7 +16,7 @@ from ihbench_async.backends.realtime.openai_response import (
     TEXT_DELTAS,
     Response,
 )
-from ihbench_async.backends.realtime.protocol import Ended, Event, Frames, Output, Protocol
+from ihbench_async.backends.realtime.protocol import Ended, Event, Frames, Output, WireProtocol
 from ihbench_async.clients.failures import failure
 from ihbench_async.clients.replies import Reply, Turn
 from ihbench_async.config.settings import ModelConfig
@@ -72,7 +72,7 @@ class HistoryWatch:
         return self.replies_kept and tag != self._first_tag
 
 
-class OpenAIProtocol(Protocol):
+class OpenAIProtocol(WireProtocol):
     # What dialects change.
     greets = True
     configured_event = "session.updated"

@@ -38,7 +38,7 @@ class Ended:
 Event = Output | Generated | Ended
 
 
-class Protocol(ABC):
+class WireProtocol(ABC):
     """Turns actions into frames and messages into events.
 
     `receive` raises a `ProviderError` when the whole session has failed.

@@ -15,11 +15,11 @@ from websockets.asyncio.server import broadcast
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
-from ihbench_async.audio.pacing import Pacer, metronome
-from ihbench_async.backends.realtime.protocol import Event, Frames, Generated, Output, Protocol
+from ihbench_async.audio.pacing import Pacer, chunk_timer
+from ihbench_async.backends.realtime.protocol import Event, Frames, Generated, Output, WireProtocol
 from ihbench_async.clients.http import too_large
 from ihbench_async.clients.replies import SIMULATOR_HEADER, Reply, Turn
-from ihbench_async.concurrency import Signal, deadline
+from ihbench_async.concurrency import Notifier, deadline
 from ihbench_async.errors import ProviderError, Transient
 from ihbench_async.files.sizes import LARGEST_REPLY_BYTES
 
@@ -39,7 +39,7 @@ class _Asked:
 class SocketSession:
     """`read` must be running in a task of its own: a socket that isn't read misses its pongs."""
 
-    def __init__(self, socket: ClientConnection, protocol: Protocol, timeout_s: float) -> None:
+    def __init__(self, socket: ClientConnection, protocol: WireProtocol, timeout_s: float) -> None:
         self._socket = socket
         self._protocol = protocol
         self._timeout_s = timeout_s
@@ -47,8 +47,8 @@ class SocketSession:
         self._tags = itertools.count()
         self._asked: dict[int, _Asked] = {}
         self._failure: ProviderError | None = None
-        self._changed = Signal()
-        self._metronome = metronome()
+        self._changed = Notifier()
+        self._chunk_timer = chunk_timer()
         self._opened_at = anyio.current_time()
         self._bytes_allowed = 0  # for the replies that are awaited
 
@@ -66,7 +66,7 @@ class SocketSession:
         with deadline(self._timeout_s, "uploading the history"):
             for turn in turns:
                 if turn.audio:
-                    await self._metronome.lull(len(turn.audio.data), rank=self._opened_at)
+                    await self._chunk_timer.wait_for_gap(len(turn.audio.data), rank=self._opened_at)
                 await self._send(self._protocol.add(turn))
                 if self._protocol.lockstep:
                     await self._settle()
@@ -75,7 +75,7 @@ class SocketSession:
     async def say(self, turn: Turn, pacer: Pacer | None) -> None:
         speaking_s = turn.audio.seconds if pacer and turn.audio else 0
         with deadline(self._timeout_s + speaking_s, "sending the caller's turn"):
-            await self._metronome.lull(rank=self._opened_at)
+            await self._chunk_timer.wait_for_gap(rank=self._opened_at)
             if pacer and turn.audio:
                 await self._send(self._protocol.begin_speech())
                 await pacer.stream(turn.audio, self._send_speech)
@@ -128,7 +128,7 @@ class SocketSession:
         try:
             while True:
                 self._receive(await self._socket.recv(decode=False))
-                self._metronome.catch_up()
+                self._chunk_timer.catch_up()
         except ConnectionClosed as closed:
             self._fail(self._why_closed(closed))
 
@@ -201,7 +201,7 @@ class SocketSession:
         try:
             for frame in frames:
                 await self._socket.send(frame, text=True)
-                self._metronome.catch_up()
+                self._chunk_timer.catch_up()
         except ConnectionClosed:
             await self._changed.wait_until(lambda: self._failure)
             self._check()

@@ -41,7 +41,7 @@ def bench(
 
     from ihbench_async.cli import bench_output
     from ihbench_async.cli.commands.demo import simulated_model
-    from ihbench_async.cli.execution import INTERRUPTED, prepare_process, run_attended
+    from ihbench_async.cli.execution import INTERRUPTED, prepare_process, run_with_progress
     from ihbench_async.diagnostics.load_test import level_plan, measure_level
 
     if models.max_workers is not None:
@@ -53,7 +53,9 @@ def bench(
         model = models.load(stack.enter_context(simulated_model()) if simulated else config)
         for level in levels:
             plan = level_plan(model, dataset, level, rounds, output_dir / "replies")
-            measured.append(anyio.run(measure_level, plan, partial(run_attended, errors=errors)))
+            measured.append(
+                anyio.run(measure_level, plan, partial(run_with_progress, errors=errors))
+            )
             if measured[-1].stopped:
                 errors.print(f"Stopped: {measured[-1].stopped}", style="bold red", soft_wrap=True)
                 break

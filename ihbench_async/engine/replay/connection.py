@@ -11,14 +11,14 @@ import numpy as np
 from ihbench_async.audio.pacing import Pacer
 from ihbench_async.backends.base import Backend, Session
 from ihbench_async.dataset.model import Sample
-from ihbench_async.limits.limiter import Gate
-from ihbench_async.planning.context import Script, speaking_time
+from ihbench_async.limits.limiter import Limiter
+from ihbench_async.planning.context import ContextBuilder, speaking_time
 
 _BIN_S = 0.0001
 _BINS = 10_000
 
 
-class Delivery:
+class StreamingStatistics:
     def __init__(self) -> None:
         self.pacing_s = 0.0
         self.setup_s = 0.0  # connecting, decoding and uploading
@@ -49,11 +49,17 @@ class Delivery:
 
 
 class Connection:
-    def __init__(self, backend: Backend, script: Script, gate: Gate, delivery: Delivery) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        context: ContextBuilder,
+        limiter: Limiter,
+        streaming: StreamingStatistics,
+    ) -> None:
         self._backend = backend
-        self._script = script
-        self._gate = gate
-        self._delivery = delivery
+        self._context = context
+        self._limiter = limiter
+        self._streaming = streaming
         self._held = AsyncExitStack()
         self._session: Session | None = None
         self._ticket = 0
@@ -67,7 +73,7 @@ class Connection:
         if self._delivered > sample.message_index:
             return session, None
         try:
-            with self._gate.unpaid(self._ticket):
+            with self._limiter.unpaid(self._ticket):
                 return session, await self._deliver(session, sample, shared)
         except BaseException:
             await self.hang_up()  # it may hold part of a turn
@@ -78,24 +84,24 @@ class Connection:
         await self._held.aclose()
 
     async def _dial(self, sample: Sample, shared: bool) -> Session:
-        instructions = self._script.dataset.conversation_of(sample).system_message
+        instructions = self._context.dataset.conversation_of(sample).system_message
         async with AsyncExitStack() as held:
-            self._ticket = await held.enter_async_context(self._gate.socket())
-            with self._gate.unpaid(self._ticket):
+            self._ticket = await held.enter_async_context(self._limiter.socket())
+            with self._limiter.unpaid(self._ticket):
                 started = anyio.current_time()
                 session = await self._backend._connect(instructions, shared=shared)
                 held.push_async_callback(session.aclose)
-            self._delivery.count_turn(sample, anyio.current_time() - started, None)
+            self._streaming.count_turn(sample, anyio.current_time() - started, None)
             self._session, self._held = session, held.pop_all()
         return session
 
     async def _deliver(self, session: Session, sample: Sample, shared: bool) -> Pacer | None:
         started = anyio.current_time()
         config, end = self._backend.config, sample.message_index + 1
-        live = self._script.first_live_message(sample) if shared else sample.message_index
-        await session.add(await self._script.turns(sample, self._delivered, live))
+        live = self._context.first_live_message(sample) if shared else sample.message_index
+        await session.add(await self._context.turns(sample, self._delivered, live))
         pacer = None if config.pace == "none" else Pacer(config.chunk_ms)
-        for turn in await self._script.turns(sample, live, end):
+        for turn in await self._context.turns(sample, live, end):
             if turn.role == "user":
                 await session.say(turn, pacer)
             else:
@@ -103,5 +109,5 @@ class Connection:
                 if pacer:
                     await pacer.pause(speaking_time(turn.text))
         self._delivered = end
-        self._delivery.count_turn(sample, anyio.current_time() - started, pacer)
+        self._streaming.count_turn(sample, anyio.current_time() - started, pacer)
         return pacer

@@ -16,21 +16,28 @@ from ihbench_async.audio.clip import as_wav
 from ihbench_async.audio.pacing import Pacer, percentile
 from ihbench_async.backends.base import Backend, RepliesKept, Session
 from ihbench_async.clients.replies import Reply
-from ihbench_async.concurrency import Halted, Signal
+from ihbench_async.concurrency import Halted, Notifier
 from ihbench_async.engine.progress import StageProgress
-from ihbench_async.engine.replay.connection import Connection, Delivery
+from ihbench_async.engine.replay.connection import Connection, StreamingStatistics
 from ihbench_async.errors import Fatal, ProviderError, Rejected, StorageError, Throttled
 from ihbench_async.files.writing import write_atomically
-from ihbench_async.limits.limiter import Call, Gate, explain
-from ihbench_async.planning.context import Script
-from ihbench_async.planning.plan import Stop, Task, Walk, _one_reply_each, plan_walks, sample_fields
+from ihbench_async.limits.limiter import Call, Limiter, explain
+from ihbench_async.planning.context import ContextBuilder
+from ihbench_async.planning.plan import (
+    PendingSample,
+    SessionPlan,
+    Task,
+    _one_reply_each,
+    plan_sessions,
+    sample_fields,
+)
 from ihbench_async.store.journal import failed_attempt
 from ihbench_async.store.manifest import beside
 from ihbench_async.store.rows import ResponseRow, response_id
 from ihbench_async.store.run_file import RunFile
 from ihbench_async.usage import usage_to_json
 
-_FEWEST_STOPS_TO_SPLIT = 4
+_FEWEST_SAMPLES_TO_SPLIT = 4
 
 log = logging.getLogger(__name__)
 
@@ -39,54 +46,62 @@ _NO_WAIT_S = 0.002
 
 class Schedule:
     def __init__(
-        self, walks: list[Walk], on_conversation_done: Callable[[str], None], *, may_split: bool
+        self,
+        session_plans: list[SessionPlan],
+        on_conversation_done: Callable[[str], None],
+        *,
+        may_split: bool,
     ) -> None:
-        self._waiting = deque(walks)
-        self._under_way: list[Walk] = []
-        self._unfinished = Counter(walk.conversation_id for walk in walks)
+        self._waiting = deque(session_plans)
+        self._under_way: list[SessionPlan] = []
+        self._unfinished = Counter(session_plan.conversation_id for session_plan in session_plans)
         self._on_conversation_done = on_conversation_done
         self._may_split = may_split
-        self._changed = Signal()
+        self._changed = Notifier()
 
-    async def take(self, *, has_worked: bool) -> Walk | None:
-        """The next walk; or None once all have finished, since one under way may yet come back.
+    async def take(self, *, has_worked: bool) -> SessionPlan | None:
+        """The next session; or None once all have finished, since one under way may yet come back.
 
-        A worker that has run out of walks takes over half of the longest one left. One that never
-        had a walk does not: that would upload histories again which one socket can carry.
+        A worker that has run out of sessions takes over half of the longest one left. One that
+        never had one does not: that would upload histories again which one socket can carry.
         """
         if has_worked and self._may_split and not self._waiting:
             self._split_longest()
         await self._changed.wait_until(lambda: self._waiting or not self._unfinished)
         if not self._waiting:
             return None
-        self._under_way.append(walk := self._waiting.popleft())
-        return walk
+        self._under_way.append(session_plan := self._waiting.popleft())
+        return session_plan
 
     def _split_longest(self) -> None:
-        longest = max(self._under_way, key=lambda walk: len(walk.stops), default=None)
-        if longest and len(longest.stops) >= _FEWEST_STOPS_TO_SPLIT:
-            later = [longest.stops.pop() for _ in range(len(longest.stops) // 2)]
-            self._waiting.append(Walk(longest.conversation_id, deque(reversed(later)), shared=True))
+        longest = max(
+            self._under_way, key=lambda session_plan: len(session_plan.samples), default=None
+        )
+        if longest and len(longest.samples) >= _FEWEST_SAMPLES_TO_SPLIT:
+            later = [longest.samples.pop() for _ in range(len(longest.samples) // 2)]
+            self._waiting.append(
+                SessionPlan(longest.conversation_id, deque(reversed(later)), shared=True)
+            )
             self._unfinished[longest.conversation_id] += 1
 
-    def finish(self, walk: Walk) -> None:
-        """Any stops that the walk has left come back as a session per reply."""
-        self._under_way.remove(walk)
-        rest = _one_reply_each(walk)
+    def finish(self, session_plan: SessionPlan) -> None:
+        """Any samples that the session has left come back as a session per reply."""
+        self._under_way.remove(session_plan)
+        rest = _one_reply_each(session_plan)
         self._waiting.extendleft(reversed(rest))
-        self._unfinished[walk.conversation_id] += len(rest) - 1
-        if not self._unfinished[walk.conversation_id]:
-            del self._unfinished[walk.conversation_id]
-            self._on_conversation_done(walk.conversation_id)
+        self._unfinished[session_plan.conversation_id] += len(rest) - 1
+        if not self._unfinished[session_plan.conversation_id]:
+            del self._unfinished[session_plan.conversation_id]
+            self._on_conversation_done(session_plan.conversation_id)
         if rest or not self._unfinished:  # or every finish would wake a thousand idle workers
             self._changed.notify()
 
 
 @dataclass(frozen=True)
 class _Round:
-    """One attempt at all the replies that a stop still needs."""
+    """One attempt at all the replies that a sample still needs."""
 
-    stop: Stop
+    pending: PendingSample
     attempt: int
     shared: bool
     session: Session
@@ -95,21 +110,23 @@ class _Round:
 
 
 @dataclass
-class Inference:
+class ReplyStage:
     backend: Backend
-    script: Script
-    gate: Gate
+    context: ContextBuilder
+    limiter: Limiter
     file: RunFile
     progress: StageProgress
     suffixed_ids: bool
     on_stored: Callable[[Task, ResponseRow], None]
-    delivery: Delivery = field(default_factory=Delivery)
+    streaming: StreamingStatistics = field(default_factory=StreamingStatistics)
     _replies_kept: bool = False
 
     async def run(self, tasks: Sequence[Task]) -> None:
         config = self.backend.config
-        walks = plan_walks(tasks, shared=config.session == "conversation")
-        schedule = Schedule(walks, self.script.release, may_split=config.pace != "conversation")
+        session_plans = plan_sessions(tasks, shared=config.session == "conversation")
+        schedule = Schedule(
+            session_plans, self.context.release, may_split=config.pace != "conversation"
+        )
         try:
             async with self.backend.lifespan(), anyio.create_task_group() as workers:
                 for _ in range(min(config.max_workers, len(tasks))):
@@ -117,38 +134,38 @@ class Inference:
         except Exception as error:
             # A backend that can't start must not take the other models of a sweep with it.
             log.debug("%s failed", config.name, exc_info=True)
-            self.gate.halt.set(f"{config.name}: {explain(error, config)}")
+            self.limiter.halt.set(f"{config.name}: {explain(error, config)}")
 
     async def _work(self, schedule: Schedule) -> None:
         has_worked = False
         with suppress(Halted):
             while True:
-                with self.gate.halt.watch():
-                    walk = await schedule.take(has_worked=has_worked)
-                if walk is None:
+                with self.limiter.halt.watch():
+                    session_plan = await schedule.take(has_worked=has_worked)
+                if session_plan is None:
                     return
-                await self._walk(walk)
-                schedule.finish(walk)
+                await self._run_session(session_plan)
+                schedule.finish(session_plan)
                 has_worked = True
 
-    async def _walk(self, walk: Walk) -> None:
-        connection = Connection(self.backend, self.script, self.gate, self.delivery)
+    async def _run_session(self, session_plan: SessionPlan) -> None:
+        connection = Connection(self.backend, self.context, self.limiter, self.streaming)
         try:
-            while walk.stops and not (walk.shared and self._replies_kept):
-                await self._answer(connection, walk.stops[0], walk.shared)
-                if not walk.stops[0].epochs:
-                    walk.stops.popleft()
+            while session_plan.samples and not (session_plan.shared and self._replies_kept):
+                await self._answer(connection, session_plan.samples[0], session_plan.shared)
+                if not session_plan.samples[0].epochs:
+                    session_plan.samples.popleft()
         finally:
             await connection.hang_up()
 
-    async def _answer(self, connection: Connection, stop: Stop, shared: bool) -> None:
+    async def _answer(self, connection: Connection, pending: PendingSample, shared: bool) -> None:
         attempts = 0
 
         async def attempt() -> None:
             nonlocal attempts
             attempts += 1
             try:
-                await self._attempt(connection, stop, attempts, shared)
+                await self._attempt(connection, pending, attempts, shared)
             except ProviderError as error:
                 # A throttle leaves a shared session sound. After anything else, start afresh.
                 if not (shared and isinstance(error, Throttled)):
@@ -158,11 +175,13 @@ class Inference:
                 self._stop_sharing_sessions()
 
         try:
-            await self.gate.retrying(attempt, self.progress.count_retry)
+            await self.limiter.retrying(attempt, self.progress.count_retry)
         except ProviderError as error:
             if not isinstance(error, Fatal):  # which is reported once, as the reason for stopping
-                self.progress.missing |= {(stop.sample.id, e): str(error) for e in stop.epochs}
-            stop.epochs.clear()
+                self.progress.missing |= {
+                    (pending.sample.id, e): str(error) for e in pending.epochs
+                }
+            pending.epochs.clear()
 
     def _stop_sharing_sessions(self) -> None:
         if not self._replies_kept:
@@ -174,14 +193,14 @@ class Inference:
             )
 
     async def _attempt(
-        self, connection: Connection, stop: Stop, attempt: int, shared: bool
+        self, connection: Connection, pending: PendingSample, attempt: int, shared: bool
     ) -> None:
         try:
-            session, pacer = await connection.bring_to(stop.sample, shared=shared)
+            session, pacer = await connection.bring_to(pending.sample, shared=shared)
         except ProviderError as error:
-            self._note_failure(Task(stop.sample, stop.epochs[0]), error)
+            self._note_failure(Task(pending.sample, pending.epochs[0]), error)
             raise
-        round = _Round(stop, attempt, shared, session, pacer, len(stop.epochs))
+        round = _Round(pending, attempt, shared, session, pacer, len(pending.epochs))
         failures: list[ProviderError | Halted] = []
 
         async def ask(epoch: int, first: bool) -> None:
@@ -191,19 +210,19 @@ class Inference:
                 failures.append(failure)
 
         async with anyio.create_task_group() as asking:
-            for epoch in stop.epochs:
-                asking.start_soon(ask, epoch, epoch == stop.epochs[0])
+            for epoch in pending.epochs:
+                asking.start_soon(ask, epoch, epoch == pending.epochs[0])
         if failures:
             raise min(failures, key=_least_retryable_first)
 
     async def _ask(self, round: _Round, epoch: int, first: bool) -> None:
-        task = Task(round.stop.sample, epoch)
+        task = Task(round.pending.sample, epoch)
         try:
-            call = await self.gate.call(self.script.estimate(task.sample), round.session.reply)
+            call = await self.limiter.call(self.context.estimate(task.sample), round.session.reply)
         except ProviderError as error:
             self._note_failure(task, error)
             raise
-        self.delivery.count_reply(task.sample, call.took_s / round.replies)
+        self.streaming.count_reply(task.sample, call.took_s / round.replies)
         pace = self.backend.config.pace
         row: dict[str, Any] = {
             **sample_fields(task),
@@ -214,7 +233,7 @@ class Inference:
             "pace": "turn" if pace == "conversation" and not round.shared else pace,
             "audio_file": await self._save_audio(task, call.result),
         }
-        round.stop.epochs.remove(epoch)
+        round.pending.epochs.remove(epoch)
         if self.file.add_row(row):
             self.progress.count_calls([row])
             self.progress.count_row(row)
@@ -227,7 +246,7 @@ class Inference:
         try:
             await anyio.to_thread.run_sync(write_atomically, path, as_wav(reply.audio).data)
         except StorageError as error:
-            self.gate.halt.set(str(error))
+            self.limiter.halt.set(str(error))
             return None
         return path.relative_to(self.file.path.parent).as_posix()
 

@@ -4,10 +4,10 @@ from aiohttp import web
 
 from .. import judge
 from ..answers import Answer, Ending, Output
+from ..call_log import Call, Protocol
 from ..chat import Chat
 from ..context import Context
 from ..exchange import generate, new_id, read_json, respond
-from ..ledger import Call, Protocol
 from ..provider import Provider
 from ..refusals import Json, Refusal, expect, fields, invalid
 from . import wire

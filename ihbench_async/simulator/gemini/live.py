@@ -7,9 +7,9 @@ from aiohttp import WSMsgType, web
 
 from ..answers import PREAMBLE, Answer, Ending, Output, pieces
 from ..audio import OUTPUT_RATE, check_pcm, speech_base64
+from ..call_log import Call, Protocol
 from ..context import Context, Turn
 from ..faults import Fault
-from ..ledger import Call, Protocol
 from ..provider import Provider, Timetable
 from ..refusals import Cause, Json, Refusal, expect, fields, invalid, one_of, parse_object
 from ..sockets import Hangup, Session
@@ -169,7 +169,7 @@ class LiveSession(Session):
             self._end_activity(self._activity)
 
     def _end_activity(self, buffer: AudioBuffer) -> None:
-        self.provider.ledger.add_stream(buffer)
+        self.provider.call_log.add_stream(buffer)
         self._turns.append(buffer.turn().with_text(self._activity_text))
         self._activity, self._activity_text = None, ""
         self._ask()

@@ -5,9 +5,9 @@ from typing import ClassVar, NoReturn
 from aiohttp import web
 
 from ..answers import Answer
+from ..call_log import Call, Protocol
 from ..exchange import bearer
 from ..faults import Fault
-from ..ledger import Call, Protocol
 from ..provider import Provider
 from ..refusals import Cause, Json, Refusal, expect, fields, invalid
 from ..sockets import Hangup

@@ -10,10 +10,10 @@ from aiohttp import web
 from .. import openai_errors
 from ..answers import Answer, Output
 from ..audio import check_pcm, decode_base64
+from ..call_log import Call, Protocol
 from ..context import Context, Turn
 from ..exchange import bearer, new_id
 from ..faults import Fault
-from ..ledger import Call, Protocol
 from ..provider import Provider
 from ..refusals import Cause, Json, Refusal, expect, fields, integer, invalid, one_of, parse_object
 from ..sockets import Hangup, Session
@@ -198,7 +198,7 @@ class RealtimeSession(Session):
 
     async def _commit_buffer(self, item_id: str) -> None:
         buffer, self._buffer = self._buffer, AudioBuffer()
-        self.provider.ledger.add_stream(buffer)
+        self.provider.call_log.add_stream(buffer)
         item = Item(item_id, buffer.turn(), [{"type": "input_audio", "transcript": None}])
         previous = self._conversation.insert(item)
         await self.emit("input_audio_buffer.committed", previous_item_id=previous, item_id=item_id)

@@ -68,7 +68,7 @@ class Counters:
     bytes_received: int = 0
 
 
-class Ledger:
+class CallLog:
     def __init__(self, *, record: bool) -> None:
         self._record = record
         self.counters = Counters()
