@@ -8,7 +8,10 @@ IHBenchError
     ProviderError         a call failed; the subclass says what to do next
         Throttled         wait, then try again
         Transient         try again
-            Unreachable   no connection could be made
+            Unavailable   the server says that it is down or overloaded
+                Unreachable   no connection could be made
+            TimedOut      a deadline of ours passed
+            Unusable      an answer came, but it is not known to be the model's own reply
         Rejected          the provider can't take this sample
         Fatal             nothing more will work with this config
             ModelRefused  nothing more will work on this model
@@ -76,8 +79,20 @@ class Transient(ProviderError):
     """An outage, a dropped socket, a timeout or an unusable answer."""
 
 
-class Unreachable(Transient):
+class Unavailable(Transient):
+    """The server says that it is down or overloaded."""
+
+
+class Unreachable(Unavailable):
     """No connection could be made."""
+
+
+class TimedOut(Transient):
+    """A deadline of ours passed."""
+
+
+class Unusable(Transient):
+    """An answer came, but it is not known to be the model's own reply, or a sound verdict."""
 
 
 class Rejected(ProviderError):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,14 @@ class Usage:
     cached_audio_tokens: int = 0
     reasoning_tokens: int = 0
 
+    def __post_init__(self) -> None:
+        # Counts come from servers and users' code, as floats, strings or numpy's numbers too.
+        for name, count in vars(self).items():
+            if type(count) is not int:
+                object.__setattr__(self, name, count := round(float(count or 0)))
+            if not 0 <= count < 2**53:
+                raise ValueError(f"{name} must be a count of tokens, and is {count}")
+
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
@@ -35,7 +43,16 @@ def usage_to_json(usage: Usage | None) -> dict[str, int] | None:
     return None if usage is None else dict(vars(usage))
 
 
-def usage_from_json(stored: Mapping[str, Any] | None) -> Usage | None:
-    if stored is None:
+def readable_usage(read: Callable[[Any], Usage], reported: Any) -> Usage | None:
+    """A reply is paid for, so it is kept even if its counts make no sense."""
+    try:
+        return read(reported) if reported else None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         return None
-    return Usage(**{name: stored.get(name, 0) for name in Usage.__dataclass_fields__})
+
+
+def usage_from_json(stored: Any) -> Usage | None:
+    def read(counts: Mapping[str, Any]) -> Usage:
+        return Usage(**{name: counts.get(name, 0) for name in Usage.__dataclass_fields__})
+
+    return readable_usage(read, stored)

@@ -28,7 +28,7 @@ from piper import PiperConfig, PiperVoice
 
 PACKAGE = Path(__file__).resolve().parents[1] / "ihbench_async"
 SAMPLE = PACKAGE / "dataset" / "sample"
-CHECK_CLIPS = PACKAGE / "engine" / "check_clips"
+CHECK_CLIPS = PACKAGE / "diagnostics" / "check_clips"
 
 VOICE_REPO = "rhasspy/piper-voices"
 LJSPEECH = "en/en_US/ljspeech/medium/en_US-ljspeech-medium"

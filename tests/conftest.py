@@ -4,7 +4,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from ihbench_async.limits import limiter, quota
+from ihbench_async.limits import limiter, outage, quota
 from ihbench_async.simulator import serve
 from tests.support import Runner, write_dataset
 
@@ -36,6 +36,7 @@ def no_real_keys(monkeypatch, tmp_path):
 def quick_retries(monkeypatch):
     monkeypatch.setattr(limiter, "_FIRST_BACKOFF_S", 0.002)
     monkeypatch.setattr(quota, "_FIRST_PAUSE_S", 0.002)
+    monkeypatch.setattr(outage, "_FIRST_PROBE_GAP_S", 0.002)
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import anyio
 import numpy as np
 import soundfile
 import yaml
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from ihbench_async import evaluate
 
@@ -99,6 +102,19 @@ def calls(sim, *kinds):
     return [call for call in sim.calls if call.kind in kinds]
 
 
+def stored_verdicts(runner):
+    journal = runner.path("results", "journal")
+    lines = journal.read_bytes().split(b"\n")[:-1] if journal.exists() else []
+    return sum("verdict" in json.loads(line) for line in lines)
+
+
+def sound_verdict(question):
+    reasons = dict.fromkeys(("rationale_a", "rationale_b", "comparison_rationale"), "")
+    marks = [{"criterion": each, "met": True, "rationale": ""} for each in question.criteria]
+    checklist = {"assessments": marks, "overall_rationale": "", "verdict": "pass"}
+    return json.dumps(checklist if marks else reasons | {"choice": "A"})
+
+
 def scored(rows):
     """What must be the same however a run got there."""
     fields = ("response", "tf_win_score", "tf_model_position", "rq_pass", "rq_score")
@@ -146,6 +162,24 @@ async def ihbench(*args, env=None):
     output = done.stdout.decode(), done.stderr.decode()
     assert "Traceback" not in output[1], output[1]
     return subprocess.CompletedProcess(args, done.returncode, *output)
+
+
+@asynccontextmanager
+async def web_server(handler):
+    """A server that gives every request to one handler. Yields its base URL."""
+    app = web.Application(client_max_size=2**26)
+    app.router.add_route("*", "/{path:.*}", handler)
+    async with TestServer(app, host="127.0.0.1") as server:
+        yield str(server.make_url("/v1"))
+
+
+def completion(content, finish_reason="stop", **message):
+    choice = {"message": {"content": content, **message}, "finish_reason": finish_reason}
+    return {"choices": [choice], "usage": {"prompt_tokens": 50, "completion_tokens": 20}}
+
+
+def everything_in(folder):
+    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file()).decode()
 
 
 async def until(condition):

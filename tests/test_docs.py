@@ -13,7 +13,7 @@ import pytest
 import typer
 import yaml
 
-from ihbench_async.cli import app
+from ihbench_async.cli.app import app
 from ihbench_async.config.loading import load_model_config
 from tests.support import judge_config, model_config, read_rows
 

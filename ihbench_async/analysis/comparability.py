@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+from ihbench_async.config.secrets import same_setting
 from ihbench_async.errors import UsageError
 from ihbench_async.store.results import Results
 
@@ -70,7 +71,7 @@ def doubts(first: Results, second: Results) -> Iterator[str]:
         yield "A side has no manifest, so its judge and dataset could not be checked."
         return
     ours, theirs = first.manifest.settings, second.manifest.settings
-    if any(ours.get(key) != theirs.get(key) for key in ("base_url", "endpoint_name")):
+    if not all(same_setting(ours.get(k), theirs.get(k)) for k in ("base_url", "endpoint_name")):
         yield "The judges were reached at different endpoints."
     if ours.get("protocol") != theirs.get("protocol"):
         yield "The protocols differ, and with them the A/B order in odd epochs."

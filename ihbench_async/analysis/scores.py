@@ -52,6 +52,7 @@ class Cost:
     model: float | None
     judge: float | None
     model_per_1000_replies: float | None
+    estimated: float = 0  # the part of `model` and `judge` for calls that reported no usage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,6 +160,11 @@ def _latency(results: Results, name: str) -> Percentiles | None:
 
 
 def _cost(results: Results) -> Cost:
-    model, replies = results.model_cost, len(results.replies)
-    each = None if model is None or not replies else 1000 * model / replies
-    return Cost(model=model, judge=results.judge_cost, model_per_1000_replies=each)
+    spendings, replies = (results.model_spending, results.judge_spending), len(results.replies)
+    model, judge = (spending.cost if spending else None for spending in spendings)
+    return Cost(
+        model=model,
+        judge=judge,
+        model_per_1000_replies=None if model is None or not replies else 1000 * model / replies,
+        estimated=sum((each.estimated_cost for each in spendings if each and each.cost), 0.0),
+    )

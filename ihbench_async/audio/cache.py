@@ -15,8 +15,8 @@ import anyio.to_thread
 import numpy as np
 import soundfile
 
-from ihbench_async.audio.clip import SHORTEST_CLIP_S, Audio, AudioFormat, decode
-from ihbench_async.errors import DataError
+from ihbench_async.audio.clip import SHORTEST_CLIP_S, Audio, AudioFormat, convert
+from ihbench_async.errors import DataError, Rejected
 from ihbench_async.files.digest import digest
 from ihbench_async.files.reading import read_bytes
 from ihbench_async.files.sizes import LARGEST_CLIP_BYTES, LONGEST_CLIP_S
@@ -107,14 +107,22 @@ class ClipCache:
         self._threads = anyio.CapacityLimiter(1)
 
     async def get(self, conversation_id: str, message_index: int) -> Audio:
-        place = self._entries[conversation_id][message_index]
-        async with place.lock:
-            if place.audio is None:
-                path = self._files[conversation_id, message_index].path
-                place.audio = await anyio.to_thread.run_sync(
-                    decode, path, self._wanted, limiter=self._threads
+        entry = self._entries[conversation_id][message_index]
+        async with entry.lock:
+            if entry.audio is None:
+                clip = self._files[conversation_id, message_index]
+                entry.audio = await anyio.to_thread.run_sync(
+                    _decode_unchanged, clip, self._wanted, limiter=self._threads
                 )
-            return place.audio
+            return entry.audio
 
     def release(self, conversation_id: str) -> None:
         self._entries.pop(conversation_id, None)
+
+
+def _decode_unchanged(clip: ClipFile, wanted: AudioFormat) -> Audio:
+    """The manifest has the digest that the clip had at the start, so no other audio may be sent."""
+    content = read_bytes(clip.path, LARGEST_CLIP_BYTES)
+    if digest(content) != clip.digest:
+        raise Rejected(f"{clip.path} has changed since the run began")
+    return convert(content, wanted)

@@ -21,23 +21,25 @@ from ihbench_async.authoring.plan import GenerationPlan
 from ihbench_async.authoring.recording import Listener, Recorder
 from ihbench_async.authoring.story import Intent, Round, Scenario
 from ihbench_async.authoring.writer import Unmendable, Writer
-from ihbench_async.concurrency import Halt, Halted
+from ihbench_async.concurrency import Halted
 from ihbench_async.dataset.loading import load_dataset
 from ihbench_async.dataset.model import Dataset
+from ihbench_async.engine.calls import PaidCalls
 from ihbench_async.engine.pipeline import Pipeline, open_pipeline
 from ihbench_async.engine.progress import StageProgress
-from ihbench_async.errors import DataError, Fatal, ProviderError, StorageError, UsageError
+from ihbench_async.errors import DataError, StorageError, UsageError
 from ihbench_async.files.reading import plain_word
 from ihbench_async.files.writing import write_atomically
-from ihbench_async.limits.limiter import Limiters, explain
+from ihbench_async.limits.boundary import explain
+from ihbench_async.limits.limiter import Limiters
 from ihbench_async.planning.context import reply_estimate
 from ihbench_async.planning.plan import Job, Plan
 from ihbench_async.planning.preflight import check_data
 from ihbench_async.store.manifest import beside, manifest_path, read_manifest
-from ihbench_async.store.results import stored_cost
-from ihbench_async.store.resume import StoredRun
+from ihbench_async.store.results import stored_charges, stored_prices
+from ihbench_async.store.resume import resume
 from ihbench_async.store.rows import ResponseRow, read_rows
-from ihbench_async.store.run_file import RunFile, keep_synced, locked
+from ihbench_async.store.run_file import keep_synced, locked
 
 _DRAFTS = 2  # of one conversation, in one start
 _TYPICAL_PROMPT_CHARACTERS = 8000
@@ -55,19 +57,17 @@ class Generation:
         self.card = plan.folder / "README.md"
         self.parquet = plan.folder / "parquet"
         self._backend, self._recogniser = plan.writing_backend(), plan.recogniser()
-        self._limiters = Limiters(Halt(), plan.max_cost)
-        self.halt = self._limiters.halt
+        self.limiters = Limiters(plan.max_cost)
         config = self._backend.config
-        self._limiter = self._limiters.open(
+        self._limiter = self.limiters.open(
             config, url=self._backend.base_url, model=config.served_model, slots=config.max_workers
         )
         self._halts = [self._limiter.halt]
-        self.progress = StageProgress(plan.conversations, config.prices, self._limiter.halt)
+        self.progress = StageProgress(plan.conversations, self._limiter)
         try:
             self._open(files)
         except StorageError as error:
             raise UsageError(str(error)) from error
-        self._count_earlier_spending()
 
     def _open(self, files: ExitStack) -> None:
         files.enter_context(locked(self.path))
@@ -77,7 +77,7 @@ class Generation:
             manifest_path(self.baseline),
         ]
         has_rows = self.path.exists() and self.path.stat().st_size
-        stored = StoredRun(
+        stored = resume(
             self.path,
             self.plan.manifest(),
             overwrite=self.plan.overwrite,
@@ -85,39 +85,27 @@ class Generation:
             may_change=() if has_rows else ("tts", "clips_checked_by"),
             companions=[*of_baseline, self.parquet, self.card, self.audio],
         )
-        if not stored.replaces_a_run:
+        if stored.backup != "move":
             self.plan.check_stored_baseline(self.baseline)
-        self.rows: dict[str, dict[str, Any]] = {r.fields["id"]: r.fields for r in stored.rows}
-        self._file = files.enter_context(
-            closing(RunFile(stored, self.rows.values(), self.halt.set))
-        )
+        self.rows = {id: row for (id, _), row in stored.rows.items()}
+        typical = reply_estimate(self._backend.config, _TYPICAL_PROMPT_CHARACTERS, 0)
+        self.calls = PaidCalls.open(stored, self.limiters, self.progress, typical)
+        self._file = files.enter_context(closing(self.calls.file))
         if self.rows:  # someone may have edited them since
             faults: list[str] = []
             check_data(self._dataset(), faults, audio=bool(self.plan.synthesiser), baselines=False)
             if faults:
                 raise DataError(faults)
-        self.journal = AnswerJournal(stored.journal, self._file, self.progress)
-        for outline in self.plan.outlines:
-            if outline.id in self.rows:
-                self.progress.count_row(self.rows[outline.id])
-        self.progress.resumed = self.progress.done
+        self.journal = AnswerJournal(stored.journal, self.calls)
+        self.progress.count_stored(self.rows[o.id] for o in self.plan.outlines if o.id in self.rows)
+        if manifest := read_manifest(self.baseline):  # the one cap covers its replies too
+            replies = read_rows(ResponseRow, self.baseline)[0] if self.baseline.exists() else {}
+            earlier = stored_charges(self.baseline, replies.values())
+            self.limiters.ledger.open_account(self.baseline, stored_prices(manifest), earlier)
 
     def _dataset(self) -> Dataset:
         # Not with the stored baseline: a kill may have torn its last line, which the store mends.
         return load_dataset(self.path, baseline_responses=os.devnull)
-
-    def _count_earlier_spending(self) -> None:
-        self._baseline_cost = 0.0
-        config = self._backend.config
-        if self.plan.max_cost is None or config.prices is None:
-            return
-        if manifest := read_manifest(self.baseline):
-            replies, _ = read_rows(ResponseRow, self.baseline)
-            usages = [row.usage for row in replies.values()]
-            self._baseline_cost = stored_cost(self.baseline, manifest, usages) or 0
-        typical = config.prices.cost(reply_estimate(config, _TYPICAL_PROMPT_CHARACTERS, 0))
-        earlier = self.progress.cost_so_far(typical or 0) + self._baseline_cost
-        self._limiters.budget.add_earlier_spending(earlier)
 
     @property
     def unfinished(self) -> list[Outline]:
@@ -140,7 +128,7 @@ class Generation:
                         workers.start_soon(self._work, queue, recorder)
         except Exception as error:
             log.debug("generation failed", exc_info=True)
-            self.halt.set(explain(error, self._backend.config))
+            self.limiters.halt.set(explain(error, self._limiter.secrets))
         with suppress(OSError):
             beside(self.path, "audio").rmdir()  # unless it holds takes of an unfinished one
 
@@ -149,34 +137,30 @@ class Generation:
             return None
         await clients.enter_async_context(synthesiser.lifespan())
         speech, listener = synthesiser.config, None
-        limiter = self._limiters.open(
+        limiter = self.limiters.open(
             speech, url=synthesiser.url, model=speech.model, slots=speech.max_concurrent
         )
         self._halts.append(limiter.halt)
-        if self._recogniser:
-            recogniser, config = self._recogniser
+        if recogniser := self._recogniser:
             listener = Listener(
                 await clients.enter_async_context(recogniser.open()),
                 recogniser.audio_format,
-                self._limiters.open(
-                    config, url="local://ear", model=config.model, slots=limiter.slots
-                ),
-                config.model,
+                recogniser.limiter(self.limiters),
+                recogniser.config.model,
             )
             self._halts.append(listener.limiter.halt)
         return Recorder(synthesiser, limiter, listener, beside(self.path, "audio"))
 
     async def _work(self, outlines: Iterator[Outline], recorder: Recorder | None) -> None:
-        with suppress(Halted, Fatal):  # reported once, as the reason for stopping
+        with suppress(Halted):
             for outline in outlines:
-                try:
-                    await self._draft_until_sound(outline, recorder)
-                except Fatal:
-                    raise
-                except ProviderError as error:
-                    self.progress.missing[outline.id, 0] = str(error)
-                except StorageError as error:
-                    self.halt.set(str(error))
+                with self.calls.boundary((outline.id, 0)):
+                    try:
+                        await self._draft_until_sound(outline, recorder)
+                    except StorageError as error:
+                        self.limiters.storage_failed(str(error))
+                if self.stopped:  # any of the three endpoints
+                    return
 
     async def _draft_until_sound(self, outline: Outline, recorder: Recorder | None) -> None:
         for _ in range(_DRAFTS):
@@ -202,7 +186,7 @@ class Generation:
         # The clips go first, so that a stored conversation always has its audio.
         await anyio.to_thread.run_sync(self._place_clips, outline.id, clips)
         row = conversation_row(writer.draft, scenario, intent, rounds, voice and Path(voice).name)
-        if self._file.add_row(row):
+        if self._file.add_row((outline.id, 0), row):
             self.rows[outline.id] = row
             self.progress.count_row(row)
             if recorder:
@@ -222,8 +206,7 @@ class Generation:
             max_cost=self.plan.max_cost,
             dataset_only_grows=True,
         )
-        self._limiters.budget.add_earlier_spending(-self._baseline_cost)  # the pipeline counts it
-        async with open_pipeline(plan, self._limiters) as pipeline:
+        async with open_pipeline(plan, self.limiters) as pipeline:
             yield pipeline
 
 

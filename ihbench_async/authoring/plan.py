@@ -83,11 +83,11 @@ class GenerationPlan:
                 "Give the same --baseline-config, or delete the file to have them made again."
             )
 
-    def recogniser(self) -> tuple[Recogniser, ModelConfig] | None:
+    def recogniser(self) -> Recogniser | None:
         if self.transcriber is None:
             return None
         config = ModelConfig(name="transcriber", backend="hf", model=self.transcriber.model)
-        return recogniser_for(config, with_transcriber_key(config.name, self.transcriber)), config
+        return recogniser_for(config, with_transcriber_key(config.name, self.transcriber))
 
     def manifest(self) -> Manifest:
         speech = self.synthesiser.config if self.synthesiser else None

@@ -18,7 +18,7 @@ from ihbench_async.authoring.story import Round, up_to_last_sample
 from ihbench_async.authoring.writer import Unmendable, Writer
 from ihbench_async.clients.replies import Reply
 from ihbench_async.concurrency import deadline
-from ihbench_async.errors import Transient
+from ihbench_async.errors import StorageError, Unusable
 from ihbench_async.files.digest import json_digest
 from ihbench_async.files.writing import write_atomically
 from ihbench_async.limits.limiter import Limiter
@@ -87,7 +87,11 @@ class Recorder:
         async def speak() -> Reply:
             with deadline(self.synthesiser.config.timeout_s, "waiting for the speech"):
                 content = await self.synthesiser.speak(text, voice, speed)
-            await anyio.to_thread.run_sync(_store, content, path)
+            try:
+                await anyio.to_thread.run_sync(_store, content, path)
+            except StorageError as error:
+                draft.journal.calls.file.on_trouble(str(error))
+                raise
             return Reply(name, simulated=self.synthesiser.simulated)
 
         await draft.answer("speech", name, self.limiter, speak, still_holds=lambda _: path.exists())
@@ -98,7 +102,7 @@ def _store(content: bytes, path: Path) -> None:
     try:
         write_atomically(path, convert(content, CLIP_FORMAT).data)
     except soundfile.LibsndfileError as error:
-        raise Transient(f"the speech is not readable as audio: {error.error_string}") from None
+        raise Unusable(f"the speech is not readable as audio: {error.error_string}") from None
 
 
 async def _spoken_form(writer: Writer, text: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,10 +13,9 @@ import jinja2
 from ihbench_async.authoring.answers import Choices, check_choices, schema_of
 from ihbench_async.authoring.journal import Draft
 from ihbench_async.authoring.story import Part
-from ihbench_async.backends.base import Backend
+from ihbench_async.backends.base import Backend, ask
 from ihbench_async.clients.chat import parse_answer
-from ihbench_async.clients.replies import JsonSchema, Reply, Request, Turn
-from ihbench_async.concurrency import deadline
+from ihbench_async.clients.replies import JsonSchema, Request, Turn
 from ihbench_async.files.digest import json_digest
 from ihbench_async.limits.limiter import Limiter
 from ihbench_async.planning.context import reply_estimate
@@ -101,15 +100,8 @@ class Writer:
         return shape.model_validate(journal.shared[key]["part"])
 
     async def _answer(self, step: str, request: Request, schema: JsonSchema) -> tuple[str, str]:
-        backend = self.backend
-
-        async def call() -> Reply:
-            if not backend._reply_has_deadline:
-                return await backend._reply_as_json(request, schema)
-            with deadline(backend.config.timeout_s, "waiting for the answer"):
-                return await backend._reply_as_json(request, schema)
-
+        call = partial(ask, self.backend, request, schema)
         said = [request.instructions, *(turn.text for turn in request.turns)]
-        estimate = reply_estimate(backend.config, sum(map(len, said)), 0)
+        estimate = reply_estimate(self.backend.config, sum(map(len, said)), 0)
         entry = await self.draft.answer(step, [said, schema], self.limiter, call, estimate=estimate)
         return entry["answer"], entry["ending"]

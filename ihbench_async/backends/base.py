@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
 from ihbench_async.audio.clip import AudioFormat
@@ -20,10 +22,35 @@ from ihbench_async.concurrency import deadline
 from ihbench_async.config.choices import Pace, SessionMode
 from ihbench_async.config.loading import with_key
 from ihbench_async.config.settings import ModelConfig
-from ihbench_async.errors import Transient
+from ihbench_async.errors import Unusable
+from ihbench_async.limits.limiter import Limiters
 
 
-class RepliesKept(Transient):
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What a backend can do, and its defaults. Of the modes and modalities, that is the first."""
+
+    session_modes: tuple[SessionMode, ...] = ("sample", "conversation")
+    reply_modalities: tuple[Modality, ...] = ("text",)
+    default_pace: Pace = "none"
+    default_top_p: float | None = 0.9
+    default_max_workers: int | None = None
+    streams: bool = False  # turns go out before the request, which is then small
+    takes_several_urls: bool = False
+    reply_has_deadline: bool = True
+    options: tuple[str, ...] = ()  # those of `ModelConfig.backend_options` that it reads
+
+
+@dataclass(frozen=True)
+class RunServices:
+    """What a run lends to a backend that makes calls of its own."""
+
+    limiters: Limiters = field(default_factory=Limiters)
+    notes: dict[str, str] = field(default_factory=dict)  # work kept across resumes
+    save_note: Callable[[str, str], object] = lambda key, text: None
+
+
+class RepliesKept(Unusable):
     """The server keeps out-of-band replies in its history, so a session can't be shared."""
 
 
@@ -52,25 +79,13 @@ class Backend:
     key_variable: ClassVar[str | None] = None
     audio_tokens_per_second: ClassVar[float] = 10
 
-    _default_pace: ClassVar[Pace] = "none"
-    _default_top_p: ClassVar[float | None] = 0.9
-    _default_max_workers: ClassVar[int | None] = None
-    _takes_several_urls: ClassVar[bool] = False
-    _reply_has_deadline: ClassVar[bool] = True
-    _own_settings: ClassVar[tuple[str, ...]] = ()  # of those that only some backends read
-    # In these two, the first is the default.
-    _session_modes: ClassVar[tuple[SessionMode, ...]] = ("sample", "conversation")
-    _reply_modalities: ClassVar[tuple[Modality, ...]] = ("text",)
+    # A user's subclass may use any plain name, so ours have an underscore. Other packages go
+    # through the functions below the class.
+    _capabilities: ClassVar[Capabilities] = Capabilities()
+    _services: RunServices | None = None
 
     def __init__(self, config: ModelConfig) -> None:
         self.config = config
-        # Work that is worth keeping across resumes, such as transcripts. A run journals these.
-        self._notes: dict[str, str] = {}
-        self._on_note: Callable[[str, str], object] = lambda key, text: None
-
-    def _note(self, key: str, text: str) -> None:
-        self._notes[key] = text
-        self._on_note(key, text)
 
     @property
     def base_url(self) -> str:
@@ -90,15 +105,37 @@ class Backend:
 
     @classmethod
     def _default_reply_modality(cls, config: ModelConfig) -> Modality:
-        return cls._reply_modalities[0]
+        return cls._capabilities.reply_modalities[0]
 
     @classmethod
     def _with_keys(cls, config: ModelConfig) -> ModelConfig:
         return with_key(config, cls.key_variable)
 
-    async def _connect(self, instructions: str, *, shared: bool = False) -> Session:
-        """A `shared` session is asked for several replies."""
+    async def _open_session(self, instructions: str, shared: bool) -> Session:
         return _GatheredSession(self, instructions)
+
+
+def capabilities_of(backend: Backend) -> Capabilities:
+    return backend._capabilities
+
+
+def running(backend: Backend, services: RunServices) -> AbstractAsyncContextManager[None]:
+    backend._services = services
+    return backend.lifespan()
+
+
+async def open_session(backend: Backend, instructions: str, *, shared: bool = False) -> Session:
+    """A `shared` session is asked for several replies."""
+    return await backend._open_session(instructions, shared)
+
+
+async def ask(backend: Backend, request: Request, schema: JsonSchema | None = None) -> Reply:
+    """One whole request, within its deadline. With a schema, the reply is to be JSON."""
+    limit_s = backend.config.timeout_s if backend._capabilities.reply_has_deadline else math.inf
+    with deadline(limit_s, "waiting for the reply"):
+        if schema is None:
+            return as_reply(await backend.reply(request))
+        return as_reply(await backend._reply_as_json(request, schema))
 
 
 class _GatheredSession:
@@ -121,10 +158,7 @@ class _GatheredSession:
 
     async def reply(self) -> Reply:
         request = Request(instructions=self._instructions, turns=tuple(self._turns))
-        if not self._backend._reply_has_deadline:
-            return as_reply(await self._backend.reply(request))
-        with deadline(self._backend.config.timeout_s, "waiting for the reply"):
-            return as_reply(await self._backend.reply(request))
+        return await ask(self._backend, request)
 
     async def aclose(self) -> None:
         self._turns.clear()

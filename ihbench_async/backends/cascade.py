@@ -6,27 +6,32 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
+from functools import partial
 
 import anyio
 
-from ihbench_async.audio.clip import Audio
-from ihbench_async.backends.base import Backend
+from ihbench_async.backends.base import Backend, Capabilities, RunServices, open_session
 from ihbench_async.backends.registry import backend_class, create_backend, recogniser_for
 from ihbench_async.clients.replies import Reply, Request, Turn
+from ihbench_async.concurrency import gather
 from ihbench_async.config.settings import ModelConfig, TranscriberConfig
-from ihbench_async.errors import Fatal, ProviderError, UsageError
+from ihbench_async.errors import Fatal, Rejected, UsageError
 from ihbench_async.files.digest import digest
+from ihbench_async.limits.outage import Work
 from ihbench_async.speech.recognition import with_transcriber_key
+from ihbench_async.usage import Usage
 
 
 class Cascade(Backend):
     """Keys other than `transcriber` describe the text model."""
 
     audio_tokens_per_second = 0  # the text model is billed for none
-    _default_top_p = None
-    _takes_several_urls = True
-    _reply_has_deadline = False  # each of the two parts has its own
-    _own_settings = ("transcriber", "text_backend", "prefix_cache", "max_batch_tokens")
+    _capabilities = Capabilities(
+        default_top_p=None,
+        takes_several_urls=True,
+        reply_has_deadline=False,  # each of the two parts has its own
+        options=("transcriber", "text_backend", "prefix_cache", "max_batch_tokens"),
+    )
 
     def __init__(self, config: ModelConfig) -> None:
         transcriber, text_backend = _parts(config)
@@ -50,12 +55,14 @@ class Cascade(Backend):
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
         self._being_heard: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
+        self._run = self._services or RunServices()
+        self._limiter = self._recogniser.limiter(self._run.limiters)
         async with self._recogniser.open() as self._transcribe, self._text.lifespan():
             yield
 
     async def reply(self, request: Request) -> Reply:
         *history, last = await self._as_text(request.turns)
-        async with aclosing(await self._text._connect(request.instructions)) as session:
+        async with aclosing(await open_session(self._text, request.instructions)) as session:
             await session.add(history)
             await session.say(last, None)
             reply = await session.reply()
@@ -68,29 +75,30 @@ class Cascade(Backend):
         )
 
     async def _as_text(self, turns: tuple[Turn, ...]) -> list[Turn]:
-        written = list(turns)
-        failures: list[ProviderError] = []
+        written = await gather(partial(self._written, turn) for turn in turns)
+        # The transcriber has had its own retries. What befell it is no news of the text model.
+        if reason := self._limiter.halt.reason:
+            raise Fatal(reason)
+        for each in written:
+            if not isinstance(each, Turn):
+                raise Rejected(f"transcriber: {each}", usage=Usage())
+        return [each for each in written if isinstance(each, Turn)]
 
-        async def hear(index: int, audio: Audio) -> None:
-            try:
-                written[index] = Turn(role="user", text=await self._transcript(audio))
-            except ProviderError as failure:  # the other clips are paid for, so let them finish
-                failures.append(failure)
+    async def _written(self, turn: Turn) -> Turn:
+        if (audio := turn.audio) is None:
+            return turn
+        key, notes = f"transcript:{digest(audio.data)}", self._run.notes
 
-        async with anyio.create_task_group() as hearing:
-            for index, turn in enumerate(turns):
-                if turn.audio:
-                    hearing.start_soon(hear, index, turn.audio)
-        if failures:
-            raise max(failures, key=lambda failure: isinstance(failure, Fatal))
-        return written
+        async def transcribe() -> Reply:
+            return Reply(await self._transcribe(audio))
 
-    async def _transcript(self, audio: Audio) -> str:
-        key = f"transcript:{digest(audio.data)}"
         async with self._being_heard[key]:
-            if key not in self._notes:
-                self._note(key, await self._transcribe(audio))
-        return self._notes[key]
+            if key not in notes:
+                attempt = partial(self._limiter.call, Usage(), transcribe)
+                reply = await self._limiter.retrying(attempt, Work("transcript", key, key))
+                notes[key] = reply.text
+                self._run.save_note(key, reply.text)
+        return Turn(role="user", text=notes[key])
 
 
 def _parts(config: ModelConfig) -> tuple[TranscriberConfig, str]:

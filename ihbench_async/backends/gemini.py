@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 import httpx2
@@ -12,18 +14,19 @@ import httpx2
 from ihbench_async.backends.base import Backend
 from ihbench_async.clients import gemini as gemini_format
 from ihbench_async.clients.failures import http_failure
-from ihbench_async.clients.http import read_within_limit
+from ihbench_async.clients.http import connection_failures, open_http
 from ihbench_async.clients.replies import (
     SIMULATOR_HEADER,
-    Ending,
+    Answer,
     JsonSchema,
     Reply,
     ReplyMessage,
     Request,
     Turn,
+    own_reply,
 )
-from ihbench_async.config.settings import is_loopback
-from ihbench_async.errors import MissingExtra, Transient, Unreachable
+from ihbench_async.config.settings import ModelConfig
+from ihbench_async.errors import MissingExtra, Unusable
 
 try:
     from google import genai
@@ -44,12 +47,7 @@ class Gemini(Backend):
     async def lifespan(self) -> AsyncIterator[None]:
         url, version = gemini_format.split_version(self.base_url)
         # Given no client, the SDK would switch to aiohttp, where it retries behind our back.
-        async with httpx2.AsyncClient(
-            timeout=None,
-            event_hooks={"response": [read_within_limit]},
-            limits=httpx2.Limits(max_connections=None),
-            trust_env=not is_loopback(url),
-        ) as http:
+        async with open_http(url) as http:
             options = types.HttpOptions(base_url=url, api_version=version, httpx_async_client=http)
             key = self.config.key or "EMPTY"
             with genai.Client(vertexai=False, api_key=key, http_options=options) as client:
@@ -70,19 +68,21 @@ class Gemini(Backend):
             "automaticFunctionCalling": {"disable": True},
         }
         try:
-            response = await self._models.generate_content(
-                model=self.config.served_model,
-                contents=[_content(turn) for turn in request.turns],
-                config=types.GenerateContentConfig.model_validate(settings),
-            )
+            with connection_failures(self.base_url):
+                response = await self._models.generate_content(
+                    model=self.config.served_model,
+                    contents=[_content(turn) for turn in request.turns],
+                    config=types.GenerateContentConfig.model_validate(settings),
+                )
         except errors.APIError as error:
             refusal = error.response
             assert isinstance(refusal, httpx2.Response)
             raise http_failure(refusal.status_code, refusal.content, refusal.headers) from error
-        except (httpx2.HTTPError, errors.UnknownApiResponseError) as error:
-            kind = Unreachable if isinstance(error, httpx2.ConnectError) else Transient
-            raise kind(f"no answer from {self.base_url}: {error!r}") from error
-        return _reply(response)
+        except (errors.UnknownApiResponseError, json.JSONDecodeError) as error:
+            raise Unusable(f"the response is not Gemini's: {error!r}") from error
+        http = response.sdk_http_response
+        simulated = bool(http and SIMULATOR_HEADER in (http.headers or {}))
+        return replace(_reply(response, self.config), simulated=simulated)
 
 
 def _content(turn: Turn) -> types.Content:
@@ -91,37 +91,24 @@ def _content(turn: Turn) -> types.Content:
     return types.Content(role=gemini_format.ROLES[turn.role], parts=[part])
 
 
-def _reply(response: types.GenerateContentResponse) -> Reply:
-    usage = None
-    if metadata := response.usage_metadata:
-        counts = metadata.model_dump(mode="json", by_alias=True, exclude_none=True)
-        usage = gemini_format.gemini_usage(counts)
+def _reply(response: types.GenerateContentResponse, config: ModelConfig) -> Reply:
+    counts = response.usage_metadata
+    usage = gemini_format.gemini_usage(
+        counts and counts.model_dump(mode="json", by_alias=True, exclude_none=True)
+    )
+    if block := response.prompt_feedback and response.prompt_feedback.block_reason:
+        return Reply("", ending="blocked", ending_detail=block.value, usage=usage)
     candidate = response.candidates[0] if response.candidates else types.Candidate()
     parts = (candidate.content.parts if candidate.content else None) or []
-    text = "".join(part.text for part in parts if part.text and not part.thought)
-    block = response.prompt_feedback.block_reason if response.prompt_feedback else None
-    cause = block or candidate.finish_reason
-    reason = cause.value if cause else "no reason"
-    if (ending := "blocked" if block else _ending(reason)) is None:
-        raise Transient(f"generation ended with {reason}", usage=usage)
-    http = response.sdk_http_response
-    return Reply(
-        text,
-        ending=ending,
-        ending_detail=None if reason == "STOP" else reason,
+    texts = [part.text for part in parts if part.text is not None and not part.thought]
+    answer = Answer(
+        messages=[ReplyMessage("".join(texts))] if texts else [],
+        finish_reason=candidate.finish_reason and candidate.finish_reason.value,
         usage=usage,
-        messages=(ReplyMessage(text),),
-        simulated=bool(http and SIMULATOR_HEADER in (http.headers or {})),
+        spoken_messages=int(any(part.inline_data for part in parts)),
+        tool_calls=[str(part.function_call.name) for part in parts if part.function_call],
     )
-
-
-def _ending(reason: str) -> Ending | None:
-    """None where the reason doesn't show that the ending was the model's own."""
-    if reason == "STOP":
-        return "completed"
-    if reason == "MAX_TOKENS":
-        return "truncated"
-    return "blocked" if reason == "LANGUAGE" or gemini_format.SAFETY_REASON.search(reason) else None
+    return own_reply(answer, config.normal_endings)
 
 
 BACKEND = Gemini

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ihbench_async.audio.clip import AudioFormat
-from ihbench_async.backends.realtime.backend import RealtimeBackend
+from ihbench_async.backends.realtime.backend import REALTIME, RealtimeBackend
 from ihbench_async.backends.realtime.gemini_protocol import INPUT_RATE, GeminiProtocol
 from ihbench_async.clients import gemini as gemini_format
 
@@ -15,8 +17,7 @@ class GeminiLive(RealtimeBackend):
     default_base_url = gemini_format.GEMINI_URL
     key_variable = "GEMINI_API_KEY"
     audio_tokens_per_second = gemini_format.AUDIO_TOKENS_PER_SECOND
-    _session_modes = ("sample",)
-    _reply_modalities = ("audio",)
+    _capabilities = replace(REALTIME, session_modes=("sample",), reply_modalities=("audio",))
 
     def _url(self) -> str:
         root, version = gemini_format.split_version(self.base_url)

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from ihbench_async.audio.clip import AudioFormat
-from ihbench_async.backends.base import Backend
+from ihbench_async.backends.base import Backend, Capabilities
 from ihbench_async.backends.local import require_local_extra
 from ihbench_async.backends.local.families import audio_families, find_family
 from ihbench_async.backends.local.family import Family
@@ -24,11 +24,13 @@ require_local_extra()
 class OpenWeights(Backend):
     default_base_url = "local://model"
     audio_tokens_per_second = 25
-    _default_max_workers = 32
-    # Replies wait for each other here, and max_new_tokens bounds them. Cutting off the slow ones
-    # and asking again would only favour short replies.
-    _reply_has_deadline = False
-    _own_settings = ("prefix_cache", "max_batch_tokens")
+    _capabilities = Capabilities(
+        default_max_workers=32,
+        # Replies wait for each other here, and max_new_tokens bounds them. Cutting off the slow
+        # ones and asking again would only favour short replies.
+        reply_has_deadline=False,
+        options=("prefix_cache", "max_batch_tokens"),
+    )
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from ihbench_async.audio.clip import AudioFormat
-from ihbench_async.backends.realtime.backend import RealtimeBackend
+from ihbench_async.backends.realtime.backend import REALTIME, RealtimeBackend
 from ihbench_async.backends.realtime.openai_protocol import OpenAIProtocol
 from ihbench_async.backends.realtime.openai_response import RATE
 from ihbench_async.backends.realtime.protocol import Event
@@ -42,7 +43,7 @@ class HiggsRealtime(RealtimeBackend):
     audio_format = AudioFormat("pcm16", RATE)
     default_base_url = "https://api.boson.ai/v1"
     key_variable = "BOSON_API_KEY"
-    _session_modes = ("sample",)
+    _capabilities = replace(REALTIME, session_modes=("sample",))
 
     def _url(self) -> str:
         return f"{self.base_url}/realtime"

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from ihbench_async.backends.base import Backend
+from ihbench_async.backends.base import Backend, Capabilities
 from ihbench_async.clients.chat import chat_body, open_chat_client, response_format
 from ihbench_async.clients.http import OPENAI_URL
 from ihbench_async.clients.replies import JsonSchema, Modality, Reply, Request
@@ -16,7 +16,7 @@ from ihbench_async.config.settings import ModelConfig
 class OpenAIChat(Backend):
     default_base_url = OPENAI_URL
     key_variable = "OPENAI_API_KEY"
-    _reply_modalities = ("text", "audio")
+    _capabilities = Capabilities(reply_modalities=("text", "audio"))
 
     @classmethod
     def _default_reply_modality(cls, config: ModelConfig) -> Modality:

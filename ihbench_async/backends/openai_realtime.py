@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import logging
+from dataclasses import replace
 from urllib.parse import urlencode
 
 from ihbench_async.audio.clip import AudioFormat
-from ihbench_async.backends.realtime.backend import RealtimeBackend
+from ihbench_async.backends.realtime.backend import REALTIME, RealtimeBackend
 from ihbench_async.backends.realtime.openai_protocol import OpenAIProtocol
 from ihbench_async.backends.realtime.openai_response import RATE
 from ihbench_async.clients.http import OPENAI_URL, auth_headers
@@ -19,8 +20,9 @@ class OpenAIRealtime(RealtimeBackend):
     audio_format = AudioFormat("pcm16", RATE)
     default_base_url = OPENAI_URL
     key_variable = "OPENAI_API_KEY"
-    _session_modes = ("conversation", "sample")
-    _reply_modalities = ("text", "audio")
+    _capabilities = replace(
+        REALTIME, session_modes=("conversation", "sample"), reply_modalities=("text", "audio")
+    )
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)

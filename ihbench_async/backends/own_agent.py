@@ -9,7 +9,7 @@ from contextlib import suppress
 from types import CodeType
 from typing import Any
 
-from ihbench_async.backends.base import Backend
+from ihbench_async.backends.base import Backend, Capabilities
 from ihbench_async.clients.replies import Reply, Request, as_reply
 from ihbench_async.config.loading import load_model_config
 from ihbench_async.config.settings import ModelConfig
@@ -56,7 +56,7 @@ def _compiled(code: CodeType) -> object:
 
 def _backend_for(function: Callable[[Request], Awaitable[str | Reply]]) -> type[Backend]:
     class Function(Backend):
-        _default_top_p = None
+        _capabilities = Capabilities(default_top_p=None)
 
         async def reply(self, request: Request) -> Reply:
             if not inspect.isawaitable(pending := function(request)):

@@ -20,9 +20,6 @@ from ihbench_async.speech.recognition import Recogniser, TranscriptionEndpoint
 
 ENTRY_POINT_GROUP = "ihbench_async.backends"
 
-_READ_BY_SOME = ("transcriber", "text_backend", "prefix_cache", "max_batch_tokens")
-
-
 _BUILT_IN = (
     "cascade",
     "gemini",
@@ -61,9 +58,10 @@ def create_backend(config: ModelConfig, *, needs_key: bool = True) -> Backend:
 
 
 def _with_defaults(kind: type[Backend], config: ModelConfig) -> ModelConfig:
-    pace = "none" if config.text_only else config.pace or kind._default_pace
+    can = kind._capabilities
+    pace = "none" if config.text_only else config.pace or can.default_pace
     paces_whole_call = pace == "conversation"
-    session = config.session or ("conversation" if paces_whole_call else kind._session_modes[0])
+    session = config.session or ("conversation" if paces_whole_call else can.session_modes[0])
     modality = config.reply_modality or kind._default_reply_modality(config)
 
     def refuse(problem: str) -> UsageError:
@@ -71,23 +69,23 @@ def _with_defaults(kind: type[Backend], config: ModelConfig) -> ModelConfig:
 
     if paces_whole_call and session != "conversation":
         raise refuse("`pace: conversation` needs `session: conversation`")
-    if session not in kind._session_modes:
+    if session not in can.session_modes:
         setting = "pace: conversation" if paces_whole_call else f"session: {session}"
         raise refuse(f"the {config.backend} backend can't do `{setting}`")
-    if modality not in kind._reply_modalities:
+    if modality not in can.reply_modalities:
         raise refuse(f"the {config.backend} backend can't do `reply_modality: {modality}`")
     if session == "conversation" and config.history_modality == "text" and not config.text_only:
         raise refuse("`history_modality: text` needs `session: sample`")
-    if len(config.base_url) > 1 and not kind._takes_several_urls:
+    if len(config.base_url) > 1 and not can.takes_several_urls:
         raise refuse(f"the {config.backend} backend takes one base_url")
     if config.save_audio and modality != "audio":
         raise refuse("`save_audio` needs `reply_modality: audio`")
-    for setting in _READ_BY_SOME:
-        if getattr(config, setting) is not None and setting not in kind._own_settings:
+    for setting in config.backend_options:
+        if getattr(config, setting) is not None and setting not in can.options:
             raise refuse(f"the {config.backend} backend has no use for `{setting}`")
-    if kind._default_max_workers and "max_workers" not in config.model_fields_set:
-        config = config.model_copy(update={"max_workers": kind._default_max_workers})
-    top_p = config.top_p or kind._default_top_p
+    if can.default_max_workers and "max_workers" not in config.model_fields_set:
+        config = config.model_copy(update={"max_workers": can.default_max_workers})
+    top_p = config.top_p or can.default_top_p
     return config.model_copy(
         update={"pace": pace, "session": session, "reply_modality": modality, "top_p": top_p}
     )

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import anyio
+import httpx2
 
-from ihbench_async.audio.pacing import chunk_timer
-from ihbench_async.backends.base import Backend
+from ihbench_async.backends.base import Backend, Capabilities
 from ihbench_async.clients.chat import chat_body, chat_reply, response_format
-from ihbench_async.clients.http import http_client, post
+from ihbench_async.clients.http import auth_headers, open_http, post
 from ihbench_async.clients.replies import JsonSchema, Reply, Request
 from ihbench_async.errors import Rejected, Transient
 
@@ -25,6 +25,7 @@ _TOO_MANY_CLIPS = re.compile(r"at most \d+ audio", re.IGNORECASE)
 @dataclass
 class _Replica:
     url: str
+    http: httpx2.AsyncClient
     in_flight: int = 0
     used_at: float = -math.inf
     rests_until: float = -math.inf
@@ -33,12 +34,15 @@ class _Replica:
 class SelfHosted(Backend):
     default_base_url = "http://localhost:8000/v1"
     audio_tokens_per_second = 25
-    _takes_several_urls = True
+    _capabilities = Capabilities(takes_several_urls=True)
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        self._replicas = [_Replica(url) for url in self.config.base_url or [self.base_url]]
-        async with http_client(self.config, *(each.url for each in self._replicas)) as self._http:
+        async with AsyncExitStack() as clients:
+            self._replicas = [
+                _Replica(url, await clients.enter_async_context(open_http(url)))
+                for url in self.config.base_url or [self.base_url]
+            ]
             yield
 
     async def reply(self, request: Request) -> Reply:
@@ -57,14 +61,14 @@ class SelfHosted(Backend):
         replica.in_flight += 1
         replica.used_at = now
         try:
-            return await self._ask(replica.url, request, extra)
+            return await self._ask(replica, request, extra)
         except (Transient, anyio.get_cancelled_exc_class()):
             replica.rests_until = anyio.current_time() + _REST_AFTER_FAILURE_S
             raise
         finally:
             replica.in_flight -= 1
 
-    async def _ask(self, url: str, request: Request, extra: dict[str, Any]) -> Reply:
+    async def _ask(self, replica: _Replica, request: Request, extra: dict[str, Any]) -> Reply:
         settings = {
             "model": self.config.served_model,
             "temperature": self.config.temperature,
@@ -74,16 +78,19 @@ class SelfHosted(Backend):
             **extra,
         }
         body = chat_body(settings, request)
-        await chunk_timer().wait_for_gap()
+        headers = auth_headers(self.config, replica.url) | body.headers
         try:
             response = await post(
-                self._http, f"{url}/chat/completions", content=body.content, headers=body.headers
+                replica.http,
+                f"{replica.url}/chat/completions",
+                content=body.content,
+                headers=headers,
             )
-            return chat_reply(response.status_code, response.content, response.headers)
+            return chat_reply(response, self.config)
         except Rejected as error:
             if _TOO_MANY_CLIPS.search(str(error)):
                 advice = "start the server with a higher --limit-mm-per-prompt for audio"
-                raise Rejected(f"{error} ({advice})") from error
+                raise Rejected(f"{error} ({advice})", usage=error.usage) from error
             raise
 
 

@@ -1,80 +1,23 @@
-"""The `ihbench` command. Commands import what they need when they run, to keep `--help` quick."""
+"""The `ihbench` command. This module imports nothing, so that Ctrl-C is caught from the start."""
 
-from __future__ import annotations
-
-import sys
-from typing import Annotated
-
-import typer
-
-from ihbench_async._version import __version__
-from ihbench_async.cli.commands import (
-    analyze,
-    bench,
-    check,
-    compare,
-    demo,
-    generate,
-    infer,
-    judge,
-    merge,
-    models,
-    report,
-    run,
-    simulate,
-    summarize,
-    validate,
-)
-from ihbench_async.cli.options import Exit, with_option_groups
-from ihbench_async.errors import IHBenchError, UsageError
-
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,  # they would show local variables, and so keys
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
-for command in (
-    run.run,
-    infer.infer,
-    judge.judge,
-    summarize.summarize,
-    compare.compare,
-    report.report,
-    merge.merge,
-    demo.demo,
-    generate.generate,
-    bench.bench,
-    check.check,
-    models.models,
-    validate.validate,
-    simulate.simulate,
-):
-    app.command()(with_option_groups(command))
-app.add_typer(analyze.app, name="analyze")
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        typer.echo(f"ihbench-async {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _ihbench(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    """Measure what a voice agent says after a caller interrupts it."""
+_INTERRUPTED = 130
 
 
 def main() -> None:
     try:
-        app(prog_name="ihbench")
-    except IHBenchError as error:
-        typer.echo(f"error: {error}", err=True)
-        sys.exit(Exit.USAGE if isinstance(error, UsageError) else Exit.INCOMPLETE)
+        from ihbench_async.cli.app import run_command
+
+        run_command()
+    except BaseException as error:
+        if _was_interrupted(error):
+            raise SystemExit(_INTERRUPTED) from None
+        raise
+
+
+def _was_interrupted(error: BaseException | None) -> bool:
+    """A library that is being imported may wrap the interruption in an error of its own."""
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(_was_interrupted, error.exceptions))
+    return error is not None and (
+        isinstance(error, KeyboardInterrupt) or _was_interrupted(error.__context__)
+    )

@@ -13,10 +13,11 @@ import orjson
 import typer
 
 from ihbench_async.diagnostics.load_test import Latency, Level, Metric, highest_meeting
-from ihbench_async.files.writing import write_atomically
+from ihbench_async.files.writing import name_of_our_own, write_atomically
 from ihbench_async.report.terminal import console, table
 
 FORMAT_VERSION = 1
+_PLOT_SIGNATURE = b"Replies per second"
 _SIMULATED = "SIMULATED: the endpoint was the simulator, so these figures measure no model."
 _HARNESS_LATE = "* The harness itself was over 10 ms late here. Don't blame the endpoint."
 _WIDTH, _HEIGHT = 300, 180  # of each plot's area; bench_plot.svg.j2 draws round them
@@ -59,12 +60,15 @@ def show(test: LoadTest, *, as_json: bool) -> None:
         out.print(note, soft_wrap=True)
 
 
-def save(test: LoadTest, folder: Path) -> None:
-    write_atomically(folder / "bench.json", _json(test))
+def save(test: LoadTest, folder: Path) -> tuple[Path, Path]:
+    figures = name_of_our_own(folder / "bench.json", b'"replies_per_s"')
+    write_atomically(figures, _json(test))
     template = Path(__file__).with_name("bench_plot.svg.j2").read_text("utf-8")
     plot = jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     picture = plot.render(name=test.name, notes=list(test.notes()), plots=_plots(test))
-    write_atomically(folder / "bench.svg", picture.encode())
+    image = name_of_our_own(folder / "bench.svg", _PLOT_SIGNATURE)
+    write_atomically(image, picture.encode())
+    return figures, image
 
 
 def _json(test: LoadTest) -> bytes:

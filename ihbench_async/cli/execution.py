@@ -17,11 +17,12 @@ from ihbench_async.cli.messages import print_forecast, print_outcomes, print_sco
 from ihbench_async.cli.options import Exit, RunFlags
 from ihbench_async.cli.process import tuned_for_streaming
 from ihbench_async.cli.progress import NoticeHandler, show_progress
+from ihbench_async.cli.terminal import detach_from_terminal
 from ihbench_async.concurrency import Halt
 from ihbench_async.engine.pipeline import Pipeline, open_pipeline
 from ihbench_async.engine.progress import JobProgress, Outcome
-from ihbench_async.engine.time_account import TimeAccount
 from ihbench_async.errors import IHBenchError
+from ihbench_async.files.writing import name_of_our_own
 from ihbench_async.planning.forecast import forecast
 from ihbench_async.planning.plan import Plan
 from ihbench_async.planning.preflight import preflight
@@ -39,6 +40,7 @@ _MOST_PLAYERS = 100  # encoding all 428 clips would take longer than a fast run 
 
 def prepare_process() -> Console:
     """Returns the console for stderr."""
+    detach_from_terminal()
     errors = console(stderr=True)
     logging.getLogger("ihbench_async").addHandler(NoticeHandler(errors))
     if sys.platform != "win32":
@@ -57,7 +59,9 @@ async def run_with_progress(pipeline: Pipeline, errors: Console) -> bool:
         for job_run in pipeline.job_runs
     )
     with tuned_for_streaming(paced=paced):
-        async with progress_and_ctrl_c(pipeline.halt, pipeline.progress, errors) as interrupted:
+        async with progress_and_ctrl_c(
+            pipeline.limiters.halt, pipeline.progress, errors
+        ) as interrupted:
             await pipeline.run()
     return interrupted.is_set()
 
@@ -98,34 +102,37 @@ def execute(
         print_forecast(forecast(preflight(plan, needs_keys=False)))
         return
 
-    async def run() -> tuple[list[Outcome], TimeAccount, bool]:
+    async def run() -> tuple[Pipeline, list[Outcome], bool]:
         async with open_pipeline(plan) as pipeline:
             interrupted = await run_with_progress(pipeline, errors)
-            outcomes = pipeline.outcomes()
-            return outcomes, pipeline.time_account(), interrupted
+            return pipeline, pipeline.outcomes(), interrupted
 
-    outcomes, time_account, interrupted = anyio.run(run)
+    pipeline, outcomes, interrupted = anyio.run(run)
+    time_account, storage_failure = pipeline.time_account(), pipeline.limiters.storage_failure
+    idle = {job.name for job in pipeline.progress if job.only_reused}
+    del pipeline  # it holds every stored row, and the report reads them again
     print_scores_of(outcomes)
     print_time(time_account)
     if report and not (interrupted or plan.shard):
         _write_report(plan, outcomes, report, errors)
-    print_outcomes(outcomes, files_are_kept=files_are_kept, overwrote=plan.overwrite)
+    print_outcomes(outcomes, files_are_kept=files_are_kept, overwrote=plan.overwrite, idle=idle)
     if plan.shard:
         errors.print(f"That was shard {plan.shard}. `ihbench merge` joins the shards.")
     if interrupted and any(outcome.missing for outcome in outcomes):
         raise typer.Exit(Exit.INTERRUPTED)
-    if any(len(outcome.missing) > options.allow_missing for outcome in outcomes):
+    if storage_failure or any(len(outcome.missing) > options.allow_missing for outcome in outcomes):
         raise typer.Exit(Exit.INCOMPLETE)
 
 
 def _write_report(plan: Plan, outcomes: list[Outcome], path: Path, errors: Console) -> None:
-    from ihbench_async.report.page import write_report
+    from ihbench_async.report.page import SIGNATURE, write_report
 
     judged = [each.results for each in outcomes if each.results and each.summary and each.summary.n]
     if not judged:
         return
     listened = any(job.model and not job.model.text_only for job in plan.jobs)
     with_audio = listened and len({task.sample.id for task in plan.tasks()}) <= _MOST_PLAYERS
+    path = name_of_our_own(path, SIGNATURE)
     try:
         write_report(judged, path, plan.dataset, with_audio=with_audio)
     except IHBenchError as error:

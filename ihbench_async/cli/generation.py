@@ -31,7 +31,7 @@ def execute_generation(plan: GenerationPlan) -> None:
         with ExitStack() as files:
             generation, baseline = Generation(plan, files), None
             progress = JobProgress(plan.model.name, conversations=generation.progress)
-            async with progress_and_ctrl_c(generation.halt, [progress], errors):
+            async with progress_and_ctrl_c(generation.limiters.halt, [progress], errors):
                 await generation.write_conversations()
             for line in _account(generation):
                 errors.print(line, soft_wrap=True)
@@ -41,6 +41,8 @@ def execute_generation(plan: GenerationPlan) -> None:
                     [baseline] = pipeline.outcomes()
                 print_outcomes([baseline], files_are_kept=True, overwrote=plan.overwrite)
             publish(generation, baseline)
+        if generation.limiters.storage_failure:
+            return Exit.INCOMPLETE
         if baseline and baseline.complete and not generation.unfinished:
             text_only = " --text-only" * (plan.synthesiser is None)
             command = f"ihbench run --dataset {plan.folder}{text_only} --config MODEL"
@@ -48,7 +50,9 @@ def execute_generation(plan: GenerationPlan) -> None:
             return Exit.COMPLETE
         if not baseline or baseline.complete:
             errors.print(how_to_go_on(plan.overwrite))
-        return Exit.INTERRUPTED if generation.halt.reason == INTERRUPTED else Exit.INCOMPLETE
+        return (
+            Exit.INTERRUPTED if generation.limiters.halt.reason == INTERRUPTED else Exit.INCOMPLETE
+        )
 
     raise typer.Exit(anyio.run(run))
 
@@ -59,7 +63,9 @@ def _account(generation: Generation) -> Iterator[str]:
     yield f"\n{name}: {progress.done} of {progress.planned} conversations in {generation.path}"
     by_type = ", ".join(f"{kind} {count}" for kind, count in counts.items())
     yield f"  {sum(counts.values())} samples: {by_type}"
-    yield f"  model: {spent(progress.spending)}"
+    yield f"  model: {spent(generation.calls.account.spending)}"
+    if progress.done and not progress.calls:
+        yield "  No call was made to write them: they were stored earlier."
     dropped = losses(generation)
     yield f"  {repair_count(generation)} faults repaired, {len(dropped)} parts dropped"
     yield from (f"    {loss}" for loss in dropped[:_LISTED_LOSSES])

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from ihbench_async.cli.progress import duration
-from ihbench_async.engine.progress import Missing, Outcome, Spending
+from ihbench_async.engine.progress import Missing, Outcome
 from ihbench_async.engine.time_account import TimeAccount
+from ihbench_async.limits.ledger import Spending
 from ihbench_async.planning.forecast import Forecast
 from ihbench_async.report.document import dollars
 from ihbench_async.report.terminal import console, print_scores, table
+
+NO_CALL = "  No call was made. These rows, scores and costs were stored earlier."
 
 _LISTED_REASONS = 20
 _LISTED_SAMPLES = 20
@@ -21,11 +24,20 @@ def print_scores_of(outcomes: Sequence[Outcome]) -> None:
         print_scores(summaries)
 
 
-def print_outcomes(outcomes: Sequence[Outcome], *, files_are_kept: bool, overwrote: bool) -> None:
+def print_outcomes(
+    outcomes: Sequence[Outcome],
+    *,
+    files_are_kept: bool,
+    overwrote: bool,
+    idle: Collection[str] = (),
+) -> None:
+    """`idle` names those for which no call was made."""
     errors = console(stderr=True)
     for outcome in outcomes:
         for line in _account(outcome, files_are_kept):
             errors.print(line, soft_wrap=True)
+        if outcome.name in idle:
+            errors.print(NO_CALL, soft_wrap=True)
     # One cause can stop several models; it is said once.
     for reason in dict.fromkeys(reason for each in outcomes for reason in each.stopped):
         errors.print(f"Stopped: {reason}", style="bold red", soft_wrap=True)
@@ -52,8 +64,11 @@ def spent(spending: Spending) -> str:
     usage = spending.usage
     text = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, "
     text += f"cost {dollars(spending.cost)}"
-    if spending.calls_without_usage:
-        text += f", and {spending.calls_without_usage} calls that reported no usage"
+    if calls := spending.calls_without_usage:
+        if spending.cost is None:
+            return f"{text}, and {calls} calls with no record of their usage"
+        estimated = dollars(spending.estimated_cost)
+        return f"{text} ({estimated} of it estimated, for {calls} calls that reported no usage)"
     return text
 
 

@@ -3,13 +3,15 @@
 import dataclasses
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Option, echo
+from typer.core import TyperCommand
 
 from ihbench_async.config.choices import DEFAULT_AUDIO_CACHE, Pace, RunProtocol, SessionMode
 from ihbench_async.dataset.hub import BENCHMARK_REPO
@@ -26,6 +28,19 @@ class Exit(IntEnum):
     INCOMPLETE = 1
     USAGE = 2
     INTERRUPTED = 130
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A flag that takes one value keeps the last, which must not happen in silence."""
+        values, _, given = self.make_parser(ctx).parse_args(args=list(args))
+        for flag, times in Counter(given).items():
+            if times > 1 and not (flag.multiple or getattr(flag, "is_flag", False)):
+                last = "" if "key" in str(flag.name) else f" ({values[str(flag.name)]!r})"
+                echo(
+                    f"{flag.opts[0]} is given {times} times; only the last{last} is used.", err=True
+                )
+        return super().parse_args(ctx, args)
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

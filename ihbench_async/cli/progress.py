@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +11,9 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
+from ihbench_async.cli.terminal import terminal_is_behind
 from ihbench_async.engine.progress import JobProgress, StageProgress
+from ihbench_async.files.text import one_line
 
 _REDRAW_EVERY_S = 0.5
 _LINE_EVERY_S = 5.0
@@ -42,15 +45,15 @@ async def show_progress(jobs: Sequence[JobProgress], console: Console) -> None:
 
     def tell_of_stops() -> None:
         # The rest of the run may go on for long after one stage has stopped.
-        halts = [stage.halt.reason for job in jobs for _, stage in _stages(job)]
+        halts = [stage.limiter.halt.reason for job in jobs for _, stage in _stages(job)]
         for reason in set(halts) - told if None in halts else ():
             console.print(f"Stopped: {reason}", style="bold red", soft_wrap=True)
             told.add(reason)
 
     if not console.is_terminal or console.is_dumb_terminal:
-        while True:
+        for line in itertools.count():
             tell_of_stops()
-            for job in jobs:
+            for job in () if line and terminal_is_behind() else jobs:
                 console.print(plain_line(job, anyio.current_time() - started), soft_wrap=True)
             await anyio.sleep(_LINE_EVERY_S)
     # Drawn from the event loop: a drawing thread would hold up audio for whole time slices.
@@ -59,7 +62,7 @@ async def show_progress(jobs: Sequence[JobProgress], console: Console) -> None:
             tell_of_stops()
             elapsed_s = anyio.current_time() - started
             lines = [line for job in jobs for line in _live_lines(job, elapsed_s)]
-            live.update(Group(*lines), refresh=True)
+            live.update(Group(*lines), refresh=not terminal_is_behind())
             await anyio.sleep(_REDRAW_EVERY_S)
 
 
@@ -82,7 +85,7 @@ def _stages(job: JobProgress) -> list[tuple[str, StageProgress]]:
 
 
 def _heading(job: JobProgress) -> str:
-    heading = job.name
+    heading = one_line(job.name)
     if any(stage.simulated for _, stage in _stages(job)):
         heading += " (simulated)"
     if (judged := job.verdicts) and judged.done:
@@ -98,8 +101,10 @@ def _status(stage: StageProgress, elapsed_s: float) -> str:
         rate = (stage.done - stage.resumed) / elapsed_s
         parts += [f"{rate:.2g}/s" if rate < 10 else f"{rate:.0f}/s", f"ETA {duration(left / rate)}"]
     parts.append(f"{stage.retries} retries")
-    if stage.halt.reason:
+    if stage.limiter.halt.reason:
         parts.append("stopped")
+    elif waiting_for := stage.limiter.health.waiting_for:
+        parts.append(f"waiting for {waiting_for}")
     if stage.missing:
         parts.append(f"{len(stage.missing)} missing")
     return ", ".join(parts)

@@ -6,10 +6,9 @@ import base64
 import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-import aiohttp
 import httpx2
 import openai
 import orjson
@@ -18,27 +17,25 @@ from pydantic import BaseModel, ValidationError
 from ihbench_async.audio.clip import pcm_audio
 from ihbench_async.audio.pacing import chunk_timer
 from ihbench_async.clients.failures import failure, http_failure, limits_in_headers
-from ihbench_async.clients.http import OPENAI_URL, auth_headers, read_within_limit
+from ihbench_async.clients.http import OPENAI_URL, auth_headers, connection_failures, open_http
 from ihbench_async.clients.replies import (
     SIMULATOR_HEADER,
-    Ending,
+    Answer,
     JsonSchema,
     Reply,
     ReplyMessage,
     Request,
     Turn,
+    own_reply,
 )
-from ihbench_async.config.settings import EndpointConfig, is_loopback
-from ihbench_async.errors import Rejected, Transient, Unreachable, UsageError
-from ihbench_async.usage import Usage
+from ihbench_async.config.settings import EndpointConfig
+from ihbench_async.errors import Unusable, UsageError
+from ihbench_async.files.text import parse_json
+from ihbench_async.usage import Usage, readable_usage
 
 _SPOKEN_REPLY_RATE = 24_000
 _CLIP_GOES_HERE = b"\0"  # JSON escapes it everywhere else
-_ENDINGS: dict[Any, Ending] = {"length": "truncated", "content_filter": "blocked"}
-_BROKEN_OFF = ("abort", "error")  # vLLM and gateways say these under status 200
-
-_UNLIMITED = 0
-_KEEPALIVE_S = 4  # uvicorn, which serves vLLM, hangs up after 5
+_THOUGHT_FIELDS = ("reasoning_content", "reasoning")
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -57,10 +54,10 @@ class Body:
         return {"Content-Type": "application/json", "Content-Length": str(size)}
 
     @property
-    def content(self) -> bytes | AsyncIterator[bytes]:
-        return self.pieces[0] if len(self.pieces) == 1 else self._streamed()
+    def content(self) -> bytes | Body:
+        return self.pieces[0] if len(self.pieces) == 1 else self
 
-    async def _streamed(self) -> AsyncIterator[bytes]:
+    async def __aiter__(self) -> AsyncIterator[bytes]:
         for piece in self.pieces:
             yield piece
             chunk_timer().catch_up()
@@ -85,36 +82,51 @@ def _content(turn: Turn) -> Any:
     return [{"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}]
 
 
-def chat_reply(status: int, body: bytes, headers: Mapping[str, str]) -> Reply:
+def chat_reply(response: httpx2.Response, config: EndpointConfig) -> Reply:
     """The reply in an HTTP response; or raises the failure that the response stands for."""
+    status, body, headers = response.status_code, response.content, response.headers
     simulated = SIMULATOR_HEADER in headers
     if status == 400 and b'"content_filter"' in body:  # Azure blocks a prompt this way
         return Reply("", ending="blocked", ending_detail="content_filter", simulated=simulated)
     if status != 200:
         raise http_failure(status, body, headers)
     try:
-        completion = orjson.loads(body)
+        completion = parse_json(body)
         if completion.get("error"):
             raise failure(completion)
-        choice, usage = completion["choices"][0], _usage(completion.get("usage"))
-        message, finish = choice["message"], choice.get("finish_reason")
-        spoken = message.get("audio") or {}
-        text = _text(message.get("content")) or spoken.get("transcript") or ""
-        refusal, pcm = message.get("refusal"), base64.b64decode(spoken.get("data") or "")
+        choice = completion["choices"][0]
+        if choice.get("error"):
+            raise failure(choice)
+        message = choice["message"]
+        pcm = base64.b64decode((message.get("audio") or {}).get("data") or "")
+        usage = readable_usage(_usage, completion.get("usage"))
+        answer = _answer(message, choice.get("finish_reason"), usage)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise Transient(f"the response is not a chat completion: {error!r}") from error
-    if finish in _BROKEN_OFF:
-        raise Transient(f"generation ended with {finish!r}", usage=usage)
-    text = text or refusal or ""
-    return Reply(
-        text,
-        ending="refused" if refusal else _ENDINGS.get(finish, "completed"),
-        ending_detail=None if finish == "stop" else finish,
-        usage=usage,
-        messages=(ReplyMessage(text, "audio" if spoken else "text"),),
+        raise Unusable(f"the response is not a chat completion: {error!r}") from error
+    reply = own_reply(answer, config.normal_endings)
+    return replace(
+        reply,
+        ending="refused" if message.get("refusal") else reply.ending,
         audio=pcm_audio(pcm, _SPOKEN_REPLY_RATE) if pcm else None,
         limits=limits_in_headers(headers),
         simulated=simulated,
+    )
+
+
+def _answer(message: dict[str, Any], finish_reason: Any, usage: Usage | None) -> Answer:
+    content, spoken = message.get("content"), message.get("audio") or {}
+    text = _text(content) or _text(spoken.get("transcript")) or _text(message.get("refusal"))
+    stated = text or content is not None or spoken.get("transcript") is not None
+    tools = [each.get("function") or each for each in message.get("tool_calls") or ()]
+    tools += [message["function_call"]] if message.get("function_call") else []
+    return Answer(
+        messages=[ReplyMessage(text, "audio" if spoken else "text")] if stated else [],
+        finish_reason=finish_reason and str(finish_reason),
+        usage=usage,
+        spoken_messages=int(bool(spoken.get("data") or (spoken and not stated))),
+        tool_calls=[str(each.get("name")) for each in tools],
+        # A reasoning parser that misses the end of a thought files the reply there too.
+        unread_output=next((f"`{name}`" for name in _THOUGHT_FIELDS if message.get(name)), None),
     )
 
 
@@ -124,9 +136,7 @@ def _text(content: Any) -> str:
     return "".join(part["text"] for part in content if part["type"] == "text")
 
 
-def _usage(usage: dict[str, Any] | None) -> Usage | None:
-    if not usage:
-        return None
+def _usage(usage: dict[str, Any]) -> Usage:
     taken = usage.get("prompt_tokens_details") or {}
     given = usage.get("completion_tokens_details") or {}
     prompt, completion = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
@@ -148,56 +158,41 @@ def chat_url(config: EndpointConfig) -> str:
 
 
 class ChatClient:
-    def __init__(self, client: openai.AsyncOpenAI, headers: Mapping[str, Any]) -> None:
+    def __init__(self, client: openai.AsyncOpenAI, config: EndpointConfig) -> None:
         self._client = client
-        self._headers = headers
-        self._url = f"{client.base_url}chat/completions"
+        self._config = config
+        self._headers = {"Authorization": openai.omit} | auth_headers(config, chat_url(config))
+        self._url = f"{chat_url(config)}/chat/completions"
 
     async def complete(self, body: Mapping[str, Any] | Body) -> Reply:
-        await chunk_timer().wait_for_gap()
         if not isinstance(body, Body):
             body = Body([orjson.dumps(body)])
         try:
-            # Not chat.completions.create: it walks and copies the whole body, on the event loop.
-            response = await self._client.post(
-                self._url,
-                cast_to=httpx2.Response,
-                content=body.content,
-                options={"headers": {**self._headers, **body.headers}},
-            )
+            with connection_failures(self._url):
+                # Not chat.completions.create: it copies the whole body, on the event loop.
+                response = await self._client.post(
+                    self._url,
+                    cast_to=httpx2.Response,
+                    content=body.content,
+                    options={"headers": {**self._headers, **body.headers}},
+                )
         except openai.APIStatusError as refusal:
             response = refusal.response
-        except (openai.APIConnectionError, aiohttp.ClientError) as error:
-            if isinstance(error.__cause__, Rejected):
-                raise error.__cause__ from None
-            cause: BaseException = error
-            while cause.__cause__ and not isinstance(cause, aiohttp.ClientError):
-                cause = cause.__cause__
-            kind = Unreachable if isinstance(cause, aiohttp.ClientConnectorError) else Transient
-            raise kind(f"no answer from {self._url}: {cause}") from error
-        return chat_reply(response.status_code, response.content, response.headers)
+        return chat_reply(response, self._config)
 
 
 @asynccontextmanager
 async def open_chat_client(config: EndpointConfig) -> AsyncIterator[ChatClient]:
-    """Retries, deadlines and the number of calls in flight are the engine's, not the SDK's."""
     url = chat_url(config)
-    headers = {"Authorization": openai.omit}
-    # The SDK's default transport takes twice the CPU, and more with every open connection.
-    http = openai.DefaultAioHttpClient(
-        timeout=None,
-        event_hooks={"response": [read_within_limit]},
-        limits=httpx2.Limits(max_connections=_UNLIMITED, keepalive_expiry=_KEEPALIVE_S),
-        trust_env=not is_loopback(url),  # or proxy variables would apply to loopback too
-    )
+    http = open_http(url)
     async with openai.AsyncOpenAI(
         api_key=config.key or "EMPTY",
         base_url=url,
         max_retries=0,
-        timeout=None,
+        timeout=http.timeout,
         http_client=http,
     ) as client:
-        yield ChatClient(client, headers | auth_headers(config, url))
+        yield ChatClient(client, config)
 
 
 def parse_answer(shape: type[M], answer: str) -> M:

@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-import orjson
-
 from ihbench_async.errors import (
     Fatal,
     KeyRefused,
@@ -18,8 +16,11 @@ from ihbench_async.errors import (
     Rejected,
     Throttled,
     Transient,
+    Unavailable,
 )
+from ihbench_async.files.text import parse_json
 from ihbench_async.limits.quota import RateLimits
+from ihbench_async.usage import Usage
 
 _SECONDS_PER = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) ?(ms|milli|s|m|h)")
@@ -33,13 +34,15 @@ _UNKNOWN_MODEL = re.compile(r"model_not_found|invalid_model|deploymentnotfound")
 _BAD_SETTING = re.compile(r"(unknown|unsupported)_(parameter|value)|beta_api_shape_disabled")
 _THROTTLE = re.compile(r"rate_limit|slow_down|resource_exhausted|too_many_requests")
 _DAILY = re.compile(r"per ?day|\([rt]pd\)")
+_DOWN = (502, 503, 521, 522, 523, 529)  # the 52x are Cloudflare's and Anthropic's
+_OVERLOADED = re.compile(r"overloaded|unavailable")
 _OUTAGE = re.compile(r"server_error|overloaded|session_expired|timeout|unavailable|task_ongoing")
 
 
 def http_failure(status: int, body: bytes, headers: Mapping[str, str]) -> ProviderError:
     try:
-        parsed = orjson.loads(body)
-    except orjson.JSONDecodeError:
+        parsed = parse_json(body)
+    except ValueError:
         parsed = body.decode(errors="replace")
     return failure(parsed, status=status, wait_s=_wait_in_headers(headers))
 
@@ -56,6 +59,8 @@ def failure(body: Any, *, status: int | None = None, wait_s: float | None = None
     said = " ".join(str(error.get("message") or "").split())
     label = next((each for each in labels if isinstance(each, str) and each), None)
     message = ": ".join(filter(None, [f"HTTP {status}" if status else None, label, said]))
+    if isinstance(parameter := error.get("param"), str) and parameter not in message:
+        message += f" (about `{parameter}`)"
     message = message or "the provider gave no reason"
     said = said.lower()
 
@@ -72,11 +77,13 @@ def failure(body: Any, *, status: int | None = None, wait_s: float | None = None
         if _DAILY.search(f"{codes} {said}"):
             return ModelRefused(f"the daily cap is reached; go on when it resets ({message})")
         if "request too large" in said:
-            return Rejected(message)
+            return Rejected(message, usage=Usage())
         return Throttled(message, wait_s=wait_s)
     if status in (408, 409) or (status or 0) >= 500 or _OUTAGE.search(codes):
-        return Transient(message) if wait_s is None else Throttled(message, wait_s=wait_s)
-    return Rejected(message) if status or codes else Transient(message)
+        kind = Unavailable if status in _DOWN or _OVERLOADED.search(codes) else Transient
+        return kind(message) if wait_s is None else Throttled(message, wait_s=wait_s)
+    # A request that is refused is not billed.
+    return Rejected(message, usage=Usage()) if status or codes else Transient(message)
 
 
 def _innermost(body: Any) -> Mapping[str, Any]:

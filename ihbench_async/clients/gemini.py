@@ -7,14 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from ihbench_async.config.settings import ModelConfig
-from ihbench_async.usage import Usage
+from ihbench_async.usage import Usage, readable_usage
 
 GEMINI_URL = "https://generativelanguage.googleapis.com"
 AUDIO_TOKENS_PER_SECOND = 32
 ROLES = {"user": "user", "assistant": "model"}
-
-# Google keeps adding reasons, so they are told apart by their words.
-SAFETY_REASON = re.compile(r"SAFETY|PROHIBITED|BLOCKLIST|RECITATION|SPII|MODEL_ARMOR")
 
 
 def split_version(base_url: str) -> tuple[str, str]:
@@ -45,7 +42,11 @@ def _without_nulls(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def gemini_usage(metadata: Mapping[str, Any]) -> Usage:
+def gemini_usage(metadata: Any) -> Usage | None:
+    return readable_usage(_usage, metadata)
+
+
+def _usage(metadata: Mapping[str, Any]) -> Usage:
     def audio(details: str) -> int:
         counts = metadata.get(details) or []
         return sum(each.get("tokenCount", 0) for each in counts if each.get("modality") == "AUDIO")

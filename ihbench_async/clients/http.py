@@ -1,17 +1,36 @@
-"""HTTP: how a key is presented, how large an answer may be, and what a lost connection means."""
+"""The one HTTP layer: keys, proxies, certificates, redirects, sizes and lost connections."""
 
 from __future__ import annotations
 
+import os
+import ssl
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
-import httpx
+import aiohttp
+import httpx2
+import openai
 
 from ihbench_async.config.settings import EndpointConfig, is_loopback
-from ihbench_async.errors import Rejected, Transient, Unreachable
+from ihbench_async.errors import (
+    Fatal,
+    ProviderError,
+    Rejected,
+    Transient,
+    Unreachable,
+    UsageError,
+)
 from ihbench_async.files.sizes import LARGEST_REPLY_BYTES
 
 OPENAI_URL = "https://api.openai.com/v1"
+
+_UNLIMITED = 0
+_KEEPALIVE_S = 4  # uvicorn, which serves vLLM, hangs up after 5
+_CONNECT_TIMEOUT_S = 30
 
 
 def auth_headers(config: EndpointConfig, base_url: str) -> dict[str, str]:
@@ -21,34 +40,93 @@ def auth_headers(config: EndpointConfig, base_url: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {config.key or 'EMPTY'}"}
 
 
+def open_http(url: str) -> httpx2.AsyncClient:
+    """A client for one server. Retries, deadlines and the calls in flight are the limiter's."""
+    # The default transport takes twice the CPU, and more with every open connection.
+    return openai.DefaultAioHttpClient(
+        timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_S),
+        event_hooks={"response": [_check_response]},
+        limits=httpx2.Limits(max_connections=_UNLIMITED, keepalive_expiry=_KEEPALIVE_S),
+        trust_env=False,
+        proxy=proxy_for(url),
+        verify=tls_context(),
+    )
+
+
+async def post(client: httpx2.AsyncClient, url: str, **request: Any) -> httpx2.Response:
+    with connection_failures(url):
+        return await client.post(url, **request)
+
+
+@contextmanager
+def connection_failures(url: str) -> Iterator[None]:
+    """Translates what the HTTP libraries raise, however an SDK has wrapped it."""
+    try:
+        yield
+    except (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError) as error:
+        cause: BaseException = error
+        while cause.__cause__ and not isinstance(cause, aiohttp.ClientError | ProviderError):
+            cause = cause.__cause__
+        if isinstance(cause, ProviderError):
+            raise cause from None
+        never_sent = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
+        kind = Unreachable if isinstance(cause, never_sent) else Transient
+        # Not the text of a response error: it lists the request's headers.
+        said = cause.message if isinstance(cause, aiohttp.ClientResponseError) else str(cause)
+        raise kind(f"no answer from {url}: {said or type(cause).__name__}") from error
+
+
+def proxy_for(url: str) -> str | None:
+    """The proxy that the environment names for this address, whether HTTP or WebSocket."""
+    address, proxies = urlsplit(url), urllib.request.getproxies()
+    if not proxies or is_loopback(url) or urllib.request.proxy_bypass(address.netloc):
+        return None
+    plain = address.scheme in ("http", "ws")
+    schemes = [address.scheme, *(["http", "https"] if address.scheme == "ws" else [])]
+    for scheme in (*schemes, "http" if plain else "https", "all"):
+        if proxy := proxies.get(scheme):
+            if proxy.startswith("socks"):
+                raise UsageError(
+                    f"{scheme}_proxy names a SOCKS proxy, and only HTTP proxies work here. "
+                    f"Set {'http' if plain else 'https'}_proxy, or put the server in no_proxy."
+                )
+            return proxy if "://" in proxy else f"http://{proxy}"
+    return None
+
+
+def tls_context() -> ssl.SSLContext:
+    """Trusts what `SSL_CERT_FILE` or `SSL_CERT_DIR` names, or else the system's authorities."""
+    return _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@lru_cache(maxsize=1)  # loading the certificates takes long enough to make chunks late
+def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
+    try:
+        return httpx2.create_ssl_context()
+    except OSError as error:
+        raise UsageError(f"SSL_CERT_FILE names {file}, which can't be used: {error}") from error
+
+
+def check_redirect(url: str, location: str) -> None:
+    """A request carries a key, so it follows no redirect to another origin."""
+    old, new = (httpx2.URL(each) for each in (url, urljoin(url, location)))
+    secure = [each.scheme in ("https", "wss") for each in (old, new)]
+    only_gains_tls = secure == [False, True] and old.port is None
+    if (old.host, old.port) != (new.host, new.port) or not (len({*secure}) == 1 or only_gains_tls):
+        origin = f"{new.scheme}://{new.netloc.decode()}"
+        raise Fatal(f"the server redirects to {origin}; if you trust that, make it the `base_url`")
+
+
 def too_large() -> Rejected:
     return Rejected(f"the server sent more than the limit of {LARGEST_REPLY_BYTES // 2**20} MiB")
 
 
-async def read_within_limit(response: Any) -> None:
-    """A response hook for httpx and httpx2, neither of which has a limit of its own."""
+async def _check_response(response: httpx2.Response) -> None:
+    if response.has_redirect_location:
+        check_redirect(str(response.request.url), response.headers["location"])
     pieces, size = [], 0
-    async for piece in response.aiter_bytes():
+    async for piece in response.aiter_bytes():  # the library has no limit of its own
         if (size := size + len(piece)) > LARGEST_REPLY_BYTES:
             raise too_large()
         pieces.append(piece)
     response._content = b"".join(pieces)  # where its own `aread` keeps it
-
-
-def http_client(config: EndpointConfig, *urls: str) -> httpx.AsyncClient:
-    """Deadlines and the number of calls in flight are the engine's, not the client's."""
-    return httpx.AsyncClient(
-        headers=auth_headers(config, urls[0]),
-        timeout=None,
-        event_hooks={"response": [read_within_limit]},
-        limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
-        trust_env=not all(map(is_loopback, urls)),  # or proxy variables would apply to loopback
-    )
-
-
-async def post(client: httpx.AsyncClient, url: str, **request: Any) -> httpx.Response:
-    try:
-        return await client.post(url, **request)
-    except httpx.HTTPError as error:
-        kind = Unreachable if isinstance(error, httpx.ConnectError) else Transient
-        raise kind(f"no answer from {url}: {str(error) or type(error).__name__}") from error

@@ -13,9 +13,15 @@ from typing import Any, TypeVar
 import dotenv
 from pydantic import SecretStr
 
-from ihbench_async.config.settings import EndpointConfig, JudgeConfig, ModelConfig, is_loopback
+from ihbench_async.config.settings import (
+    SECRET_SETTINGS,
+    EndpointConfig,
+    JudgeConfig,
+    ModelConfig,
+    is_loopback,
+)
 from ihbench_async.errors import DataError, UsageError, did_you_mean
-from ihbench_async.files.reading import Record, read_text, with_plain_keys
+from ihbench_async.files.reading import Record, plain_key, read_text, with_plain_keys
 from ihbench_async.files.schema import parse
 from ihbench_async.files.sizes import LARGEST_SETTINGS_BYTES
 from ihbench_async.files.yaml_files import read_yaml
@@ -46,7 +52,7 @@ def shipped_configs() -> dict[str, Path]:
 def environment() -> dict[str, str]:
     """The process's variables, over those of the nearest `.env` in or above this folder."""
     found = dotenv.find_dotenv(usecwd=True)
-    text = read_text(Path(found), LARGEST_SETTINGS_BYTES) if found else ""
+    text = read_text(Path(found), LARGEST_SETTINGS_BYTES, may_be_pipe=True) if found else ""
     stored = dotenv.dotenv_values(stream=io.StringIO(text))
     respelt = [(name.upper(), value) for name, value in stored.items()]
     layers = [*respelt, *stored.items(), *os.environ.items()]
@@ -70,7 +76,8 @@ def with_key(config: C, default_variable: str | None) -> C:
         variable = default_variable if needs_key else None
         for url in config.base_url if variable else ():
             if not is_loopback(url):
-                log.warning("%s: with no `api_key`, %s is sent to %s", config.name, variable, url)
+                shown = config.secrets.redact(url)
+                log.warning("%s: with no `api_key`, %s is sent to %s", config.name, variable, shown)
     if variable and variable not in variables:
         raise UsageError(f"{config.name}: {variable} is not set; export it or put it in .env")
     if variable:
@@ -112,11 +119,19 @@ def load_config(schema: type[C], source: ConfigSource | None, flags: Mapping[str
         record = read_config(source)
     given = {key: value for key, value in flags.items() if value is not None}
     faults: list[str] = []
-    fields = {
-        key: value if key == "api_key" else _expand(value, f"{record.where}: {key}", faults)
-        for key, value in record.fields.items()
-        if value is not None and key not in given
-    }
+    fields: dict[str, Any] = {}
+    secret: dict[str, str] = {}
+    for key, value in record.fields.items():
+        if value is not None and key not in given:
+            used: dict[str, str | None] = {}
+            fields[key] = value if key == "api_key" else _expand(value, used, key)
+            faults += [
+                f"{record.where}: {key}: {name} is not set; export it or put it in .env"
+                for name, found in used.items()
+                if found is None
+            ]
+            if key in SECRET_SETTINGS:
+                secret |= {name: found for name, found in used.items() if found}
     if given.get("model") not in (None, record.fields.get("model")):
         fields.pop("prices", None)  # they were another model's
     fields |= given
@@ -129,20 +144,29 @@ def load_config(schema: type[C], source: ConfigSource | None, flags: Mapping[str
     config = parse(schema, Record(fields, record.where), invalid)
     if config is None or faults:
         raise DataError(faults + [fault for fault in invalid if not fault.startswith(unset)])
+    config._variables = secret
     return config
 
 
-def _expand(value: Any, where: str, faults: list[str]) -> Any:
+def _expand(value: Any, used: dict[str, str | None], setting: str, *, nested: bool = False) -> Any:
+    """Notes each variable in `used`, with None if it is not set."""
     if isinstance(value, list):
-        return [_expand(item, where, faults) for item in value]
+        return [_expand(item, used, setting, nested=nested) for item in value]
+    if isinstance(value, Mapping):
+        own_key = "api_key" if setting == "transcriber" else None  # `with_key` fills that in
+        return {
+            key: item if plain_key(key) == own_key else _expand(item, used, setting, nested=True)
+            for key, item in value.items()
+        }
     if not isinstance(value, str) or "$" not in value:
         return value
     variables = environment()
 
     def substitute(match: re.Match[str]) -> str:
         name = match[1] or match[2]
-        if name not in variables:
-            faults.append(f"{where}: {name} is not set; export it or put it in .env")
+        if nested and match[2] and not (name.isupper() and name in variables):
+            return match[0]  # a request may well hold "$USD" or "#/$defs/name"
+        used[name] = variables.get(name)
         return variables.get(name, "")
 
     return _VARIABLE.sub(substitute, value)

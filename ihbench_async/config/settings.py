@@ -19,9 +19,20 @@ from pydantic import (
 )
 
 from ihbench_async.config.choices import Pace, SessionMode
+from ihbench_async.config.secrets import Secrets, keys_in
 from ihbench_async.files.reading import plain_word
 from ihbench_async.files.schema import AnySpelling, Schema
 from ihbench_async.usage import Usage
+
+# What `${...}` puts into these may be a credential.
+SECRET_SETTINGS = {"base_url", "client_kwargs", "transcriber"}
+
+# Stored manifests hold the defaults of these keys. Never add to them: any other key is recorded
+# only when it is set, so that a new one changes no stored run's fingerprint.
+_DEFAULTS_ON_RECORD = frozenset(
+    {"model", "temperature", "max_new_tokens", "chunk_ms", "text_only", "history_modality"}
+    | {"timeout_s", "max_attempts", "max_workers", "max_concurrent", "save_audio"}
+)
 
 
 class Prices(Schema):
@@ -93,7 +104,7 @@ class EndpointConfig(Schema):
     # Settings that can't move a score, so may change between resumes. All others may not.
     operational: ClassVar[frozenset[str]] = frozenset(
         {"name", "api_key", "auth", "requests_per_minute", "tokens_per_minute"}
-        | {"timeout_s", "max_attempts", "prices"}
+        | {"timeout_s", "max_attempts", "max_outage_s", "prices"}
     )
 
     name: str
@@ -109,17 +120,34 @@ class EndpointConfig(Schema):
     tokens_per_minute: PositiveFloat | None = None
     timeout_s: PositiveFloat = 180
     max_attempts: PositiveInt = 6
+    max_outage_s: NonNegativeFloat = 600
+    normal_endings: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     prices: Prices | None = None
+    _variables: dict[str, str] = {}  # noqa: RUF012 (those that went into `SECRET_SETTINGS`)
 
     @property
     def key(self) -> str:
         return self.api_key.get_secret_value().strip() if self.api_key else ""
 
+    @property
+    def secrets(self) -> Secrets:
+        transcriber = getattr(self, "transcriber", None)
+        keys = [self.key, *keys_in(self.model_dump(mode="json", include=SECRET_SETTINGS))]
+        if transcriber and transcriber.api_key:
+            keys.append(transcriber.api_key.get_secret_value().strip())
+        return Secrets(keys, self._variables)
+
     def recorded(self) -> dict[str, Any]:
         """The settings as a manifest holds them: no secrets, and nothing that is unset."""
         hidden = {"api_key", "base_url"} if self.endpoint_name else {"api_key"}
         settings = self.model_dump(mode="json", exclude=hidden, exclude_none=True)
-        return {key: value for key, value in settings.items() if value not in ([], {})}
+        fields, secrets = type(self).model_fields, self.secrets
+        return {
+            key: secrets.hide(value) if key in SECRET_SETTINGS else value
+            for key, value in settings.items()
+            if value not in ([], {})
+            and (key in _DEFAULTS_ON_RECORD or getattr(self, key) != fields[key].default)
+        }
 
 
 class TranscriberConfig(Schema):
@@ -145,6 +173,14 @@ class ModelConfig(EndpointConfig):
         "prefix_cache",
         "max_batch_tokens",
     }
+
+    # A backend must declare those of these that it reads.
+    backend_options: ClassVar[tuple[str, ...]] = (
+        "transcriber",
+        "text_backend",
+        "prefix_cache",
+        "max_batch_tokens",
+    )
 
     backend: _BackendName
     served_model_name: str | None = None

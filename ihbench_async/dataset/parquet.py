@@ -14,7 +14,7 @@ import pyarrow.parquet
 
 from ihbench_async.dataset.model import ClipId
 from ihbench_async.errors import DataError
-from ihbench_async.files.reading import Record, with_plain_keys
+from ihbench_async.files.reading import Record, refuse_special_file, with_plain_keys
 
 _AUDIO_COLUMN = re.compile(r"user_turn_(\d+)_audio")
 _BUFFER_BYTES = 2**20
@@ -24,6 +24,7 @@ _ROWS_AT_ONCE = 32
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
+    refuse_special_file(path)
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
             yield file

@@ -149,7 +149,7 @@ def _messages(history: list[_Message]) -> tuple[Message, ...]:
     for entry in history:
         spec = entry.interruption_spec if entry.role == "user" else None
         heard = spec.truncated_assistant_utterance if spec else None
-        if heard and messages and messages[-1].role == "assistant":
+        if heard is not None and messages and messages[-1].role == "assistant":
             cut = messages[-1]
             messages[-1] = replace(cut, text=heard, uncut_text=cut.uncut_text or cut.text)
         messages.append(

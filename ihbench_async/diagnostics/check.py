@@ -11,12 +11,12 @@ import anyio
 
 from ihbench_async.audio.clip import decode
 from ihbench_async.audio.pacing import Pacer
-from ihbench_async.backends.base import Backend
+from ihbench_async.backends.base import Backend, open_session
 from ihbench_async.backends.registry import create_backend
 from ihbench_async.clients.replies import Reply, Turn
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.errors import IHBenchError
-from ihbench_async.limits.limiter import explain
+from ihbench_async.limits.boundary import explain, refuse_echo
 
 CODE_WORD = "pineapple"
 
@@ -47,15 +47,19 @@ async def check_model(config: ModelConfig) -> Checked:
         Turn(role="assistant", text="Noted. Anything else?"),
     ]
     try:
-        async with backend.lifespan(), aclosing(await backend._connect(_INSTRUCTIONS)) as session:
+        async with (
+            backend.lifespan(),
+            aclosing(await open_session(backend, _INSTRUCTIONS)) as session,
+        ):
             await session.add(history)
             paced = backend.config.pace != "none"
             await session.say(question, Pacer(config.chunk_ms) if paced else None)
             requested_at = anyio.current_time()
             reply = await session.reply()
             took_s = anyio.current_time() - requested_at
+            refuse_echo(reply.text, backend.config.secrets)
     except Exception as error:
-        raise IHBenchError(f"{config.name}: {explain(error, backend.config)}") from error
+        raise IHBenchError(f"{config.name}: {explain(error, backend.config.secrets)}") from error
     return Checked(reply, took_s, _heard(reply, secret, question))
 
 

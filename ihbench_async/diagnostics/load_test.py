@@ -6,7 +6,7 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import anyio
 
@@ -15,9 +15,8 @@ from ihbench_async.config.settings import ModelConfig
 from ihbench_async.dataset.model import Dataset
 from ihbench_async.engine.pipeline import Pipeline, open_pipeline
 from ihbench_async.engine.replay.inference import ReplyStage
-from ihbench_async.files.reading import read_records
 from ihbench_async.planning.plan import Job, Plan
-from ihbench_async.store.rows import key_of
+from ihbench_async.store.rows import ResponseRow, read_rows
 
 Metric = Literal["first_token", "completion"]
 
@@ -102,14 +101,14 @@ async def _watch_loop(lags: list[float]) -> None:
 
 
 def _level(plan: Plan, inference: ReplyStage, wall_s: float, lag_s: float | None) -> Level:
-    rows = [record.fields for record in read_records(inference.file.path, [])]
+    rows = list(read_rows(ResponseRow, inference.calls.file.path)[0].values())
     samples = {sample.id: sample for sample in plan.dataset.samples}
-    audio_s = sum(inference.context.audio_seconds(samples[key_of(row)[0]]) for row in rows)
-    late_s, used = inference.streaming.chunk_late_s(0.99), inference.limiter.statistics
+    audio_s = sum(inference.context.audio_seconds(samples[row.sample_id]) for row in rows)
+    late_s, used = inference.streaming.chunk_late_s(0.99), inference.calls.limiter.statistics
     return Level(
-        concurrency=inference.limiter.slots,
+        concurrency=inference.calls.limiter.slots,
         replies=len(rows),
-        missing=inference.progress.planned - len(rows),
+        missing=inference.calls.progress.planned - len(rows),
         seconds=wall_s,
         replies_per_s=len(rows) / wall_s,
         audio_s_per_s=audio_s / wall_s,
@@ -120,12 +119,12 @@ def _level(plan: Plan, inference: ReplyStage, wall_s: float, lag_s: float | None
         chunk_late_p99_s=late_s,
         loop_lag_p99_s=lag_s,
         harness_late=max(late_s or 0, lag_s or 0) > _MOST_OWN_DELAY_S,
-        simulated=inference.progress.simulated,
-        stopped=inference.limiter.halt.reason,
+        simulated=inference.calls.progress.simulated,
+        stopped=inference.calls.limiter.halt.reason,
     )
 
 
-def _latency(rows: list[dict[str, Any]], field: str) -> Latency | None:
-    seconds = [row["timing"][field] for row in rows if row["timing"][field] is not None]
+def _latency(rows: list[ResponseRow], field: str) -> Latency | None:
+    seconds = [took for row in rows if row.timing and (took := row.timing[field]) is not None]
     found = [percentile(seconds, share) for share in (0.5, 0.95, 0.99)]
     return Latency(*(each or 0 for each in found)) if seconds else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from ihbench_async.dataset.loading import StrPath, load_dataset
 from ihbench_async.dataset.model import Dataset
 from ihbench_async.engine.pipeline import open_pipeline
 from ihbench_async.engine.progress import Outcome
+from ihbench_async.errors import UsageError
 from ihbench_async.planning.plan import Plan, job_in_folder
 from ihbench_async.planning.preflight import load_inputs
 
@@ -39,16 +41,22 @@ async def evaluate(
     an async function from a `Request` to text, may stand for the config or for its `backend`.
     Raises `UsageError` before any paid call; what goes wrong later is in the outcome.
     """
-    inputs = await anyio.to_thread.run_sync(
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        raise UsageError(
+            "evaluate() needs asyncio, as its clients do; it can't run under trio"
+        ) from None
+    data, [model], judge = await anyio.to_thread.run_sync(
         load_inputs,
         lambda: dataset if isinstance(dataset, Dataset) else load_dataset(dataset),
         [partial(_model_config, config)],
         partial(load_judge_config, judge_config),
     )
     plan = Plan(
-        dataset=inputs.dataset,
-        jobs=(job_in_folder(inputs.models[0], Path(output_dir)),),
-        judge=inputs.judge,
+        dataset=data,
+        jobs=(job_in_folder(model, Path(output_dir)),),
+        judge=judge,
         judge_prompts=Path(judge_prompts) if judge_prompts else None,
         epochs=epochs,
         limit=limit,

@@ -11,53 +11,65 @@ import anyio
 from anyio.abc import ObjectReceiveStream
 
 from ihbench_async.concurrency import Halted
-from ihbench_async.config.settings import JudgeConfig
-from ihbench_async.engine.progress import StageProgress
-from ihbench_async.errors import Fatal, ProviderError
+from ihbench_async.engine.calls import Call, CallSpec, PaidCalls
 from ihbench_async.judging.judge import Judge
-from ihbench_async.judging.questions import Kind, Question, Questions, verdict_estimate
+from ihbench_async.judging.questions import Kind, Questions, verdict_estimate
 from ihbench_async.judging.signals import reply_signals, words
-from ihbench_async.limits.limiter import Limiter
 from ihbench_async.planning.plan import Task, sample_fields
-from ihbench_async.store.journal import Entry, Verdicts, failed_attempt, verdict_given
-from ihbench_async.store.rows import ResponseRow
-from ihbench_async.store.run_file import RunFile
+from ihbench_async.store.journal import Entry, Verdicts, verdict_given
+from ihbench_async.store.resume import StoredRun, marked_for
+from ihbench_async.store.rows import Key, ResponseRow
 
 Answered = tuple[Task, ResponseRow]
 
 
 @dataclass
 class JudgeStage:
-    config: JudgeConfig
     judge: Judge
     questions: Questions
-    limiter: Limiter
-    file: RunFile
+    calls: PaidCalls
+    stored: StoredRun
     verdicts: Verdicts
-    progress: StageProgress
+    unjudged: set[Key]
 
     async def run(self, replies: ObjectReceiveStream[Answered]) -> None:
         async def work() -> None:
             async for task, reply in replies:
-                await self._score(task, reply)
+                with self.calls.boundary(task.key):
+                    await self._score(task, reply)
 
         async with anyio.create_task_group() as workers:
-            for _ in range(min(self.config.max_concurrent, self.progress.planned)):
+            for _ in range(min(self.calls.limiter.slots, len(self.unjudged))):
                 workers.start_soon(work)
 
     async def _score(self, task: Task, reply: ResponseRow) -> None:
-        async with anyio.create_task_group() as calls:
-            for kind in self.questions.kinds:
-                if self.verdicts.find(reply, kind) is None and self.limiter.halt.reason is None:
-                    calls.start_soon(self._get_verdict, kind, task, reply)
-        found = [self.verdicts.find(reply, kind) for kind in self.questions.kinds]
-        if None in found:
-            return
-        row = self._result_row(task, reply, [entry for entry in found if entry])
-        if self.file.add_row(row):
-            self.progress.count_row(row)
-        for kind in self.questions.kinds:
-            self.verdicts.forget(reply, kind)
+        kinds, file = self.questions.kinds, self.calls.file
+        async with anyio.create_task_group() as asking:
+            for kind in kinds:
+                if not (self.verdicts.find(reply, kind) or self.calls.limiter.halt.reason):
+                    asking.start_soon(self._get_verdict, kind, task, reply)
+        found = [entry for kind in kinds if (entry := self.verdicts.find(reply, kind))]
+        if len(found) < len(kinds):
+            if earlier := self.stored.rows.get(task.key):
+                file.add_row(task.key, marked_for(earlier, reply))
+        elif file.add_row(task.key, row := self._result_row(task, reply, found)):
+            self.unjudged.discard(task.key)
+            self.calls.progress.count_row(row)
+            self.verdicts.forget(reply, kinds)
+
+    async def _get_verdict(self, kind: Kind, task: Task, reply: ResponseRow) -> None:
+        def store(call: Call) -> None:
+            answer = call.reply
+            entry = verdict_given(reply, kind, question.verdict(answer), call.id, answer.usage)
+            entry |= {"raw": answer.text, "simulated": answer.simulated}
+            self.calls.file.add_to_journal(entry)
+            self.verdicts.add(entry)
+
+        with suppress(Halted), self.calls.boundary(task.key, f"{kind.upper()} judge: "):
+            question = self.questions.about(kind, task.sample, task.epoch, reply.response or "")
+            guess = verdict_estimate(self.calls.limiter.config, question)
+            spec = CallSpec(task.key, kind, guess, partial(self.judge.ask, question), store)
+            await self.calls.make(spec, task.sample.conversation_id)
 
     def _result_row(self, task: Task, reply: ResponseRow, entries: list[Entry]) -> dict[str, Any]:
         dataset, text = self.questions.dataset, reply.response or ""
@@ -76,35 +88,3 @@ class JudgeStage:
             ),
             "toy_judge": self.judge.toy,
         }
-
-    async def _get_verdict(self, kind: Kind, task: Task, reply: ResponseRow) -> None:
-        question = self.questions.about(kind, task.sample, task.epoch, reply.response or "")
-        attempt = partial(self._attempt, kind, question, reply)
-        try:
-            with suppress(Halted, Fatal):  # reported once, as the reason for stopping
-                await self.limiter.retrying(attempt, self.progress.count_retry)
-        except ProviderError as error:
-            self.progress.missing[task.key] = f"{kind.upper()} judge: {error}"
-
-    async def _attempt(self, kind: Kind, question: Question, reply: ResponseRow) -> None:
-        estimate = verdict_estimate(self.config, question)
-        try:
-            verdict = (await self.limiter.call(estimate, partial(self.judge.ask, question))).result
-        except ProviderError as error:
-            self._journal(failed_attempt(reply.key, kind, error))
-            raise
-        self._journal(
-            verdict_given(
-                reply,
-                kind,
-                verdict.fields,
-                raw=verdict.raw,
-                usage=verdict.usage,
-                simulated=verdict.simulated,
-            )
-        )
-
-    def _journal(self, entry: Entry) -> None:
-        self.file.add_to_journal(entry)
-        self.verdicts.add(entry)
-        self.progress.count_calls([entry])

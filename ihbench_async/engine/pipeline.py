@@ -12,33 +12,31 @@ import anyio
 import anyio.to_thread
 
 from ihbench_async.analysis.scores import summarize_results
-from ihbench_async.concurrency import Halt
+from ihbench_async.backends.base import RunServices
+from ihbench_async.engine.calls import PaidCalls
 from ihbench_async.engine.judge_stage import Answered, JudgeStage
 from ihbench_async.engine.progress import JobProgress, Missing, Outcome, StageProgress
 from ihbench_async.engine.replay.inference import ReplyStage
 from ihbench_async.engine.time_account import TimeAccount, account_for_time
 from ihbench_async.errors import StorageError, UsageError
 from ihbench_async.judging.judge import Judge, open_judge
+from ihbench_async.judging.questions import TYPICAL_VERDICT, Questions
 from ihbench_async.limits.limiter import Limiter, Limiters
-from ihbench_async.planning.forecast import Forecast, priced_forecast
+from ihbench_async.planning.forecast import require_prices
 from ihbench_async.planning.plan import Plan, Task
-from ihbench_async.planning.preflight import (
-    CheckedJob,
-    CheckedJudge,
-    CheckedModel,
-    CheckedPlan,
-    preflight,
-)
-from ihbench_async.store.journal import Verdicts, note_taken, notes
+from ihbench_async.planning.preflight import CheckedJob, preflight
+from ihbench_async.store.journal import note_taken, notes
 from ihbench_async.store.results import read_results
-from ihbench_async.store.resume import StoredRun
-from ihbench_async.store.rows import ResponseRow, key_of, response_id
-from ihbench_async.store.run_file import RunFile, keep_synced, locked
+from ihbench_async.store.rows import ResponseRow
+from ihbench_async.store.run_file import keep_synced, locked, refuse_busy_parts
+from ihbench_async.usage import Usage
 
 log = logging.getLogger(__name__)
 
 
 class JobRun:
+    """One model's way through the pipeline: its files, and its two stages joined by a stream."""
+
     def __init__(self, checked: CheckedJob, limiters: Limiters, files: ExitStack) -> None:
         self._checked = checked
         self._limiters = limiters
@@ -48,64 +46,55 @@ class JobRun:
         self._send, self._receive = anyio.create_memory_object_stream[Answered](len(checked.tasks))
         files.enter_context(self._send)
         files.enter_context(self._receive)
-        self.inference: ReplyStage | None = None
+        self.inference = self._open_inference()
         self.judging: JudgeStage | None = None
 
-    def open_inference(self, model: CheckedModel, epochs: int) -> None:
-        checked, backend, config = self._checked, model.backend, model.backend.config
-        # Ids have a suffix once there is a second epoch, so stored ones may have to change.
-        suffixed = epochs > 1 or any(epoch for _, epoch in checked.replies)
-        rows = {key_of(row.fields): row.fields for row in model.stored.rows}
-        kept = [
-            rows[key] | {"sample_id": response_id(key, suffixed=suffixed)}
-            for key in checked.replies
-        ]
+    def _open_inference(self) -> ReplyStage | None:
+        tasks, stored = self._checked.tasks, self._checked.responses
+        backend, context = self._checked.backend, self._checked.context
+        if not (backend and context and stored):
+            return None
+        config = backend.config
         limiter = self._limiters.open(
             config, url=backend.base_url, model=config.served_model, slots=config.max_workers
         )
-        progress = StageProgress(len(checked.tasks), config.prices, limiter.halt)
-        progress.count_calls([*kept, *model.stored.journal])
-        for task in checked.tasks:
-            if task.key in checked.replies:
-                progress.count_row(rows[task.key])
-        file = self._open(model.stored, kept, progress)
-        backend._notes |= notes(model.stored.journal)
-        backend._on_note = lambda key, text: file.add_to_journal(note_taken(key, text))
-        self.inference = ReplyStage(
-            backend, model.context, limiter, file, progress, suffixed, self._pass_on
+        progress = StageProgress(len(tasks), limiter)
+        progress.count_stored(stored.rows[task.key] for task in tasks if task.key in stored.rows)
+        typical = context.estimate(tasks[len(tasks) // 2].sample) if tasks else Usage()
+        calls = PaidCalls.open(stored, self._limiters, progress, typical)
+        self._files.enter_context(closing(calls.file))
+        services = RunServices(
+            self._limiters,
+            notes(stored.journal),
+            lambda key, text: calls.file.add_to_journal(note_taken(key, text)),
+        )
+        return ReplyStage(
+            backend, services, context, calls, stored.manifest.suffixed_ids, self._pass_on
         )
 
-    def open_judging(
-        self, stored: StoredRun, checked: CheckedJudge, judge: Judge, limiter: Limiter
-    ) -> None:
-        current = self._checked.current_results
-        progress = StageProgress(len(self._checked.tasks), checked.config.prices, limiter.halt)
-        progress.count_calls(stored.journal)
-        for task in self._checked.tasks:
-            if task.key in current:
-                progress.count_row(current[task.key])
-        file = self._open(stored, list(current.values()), progress)
-        verdicts = Verdicts(stored.journal)
+    def open_judging(self, judge: Judge, questions: Questions, limiter: Limiter) -> None:
+        checked = self._checked
+        if (stored := checked.results) is None:
+            return
+        unjudged = {task.key for task in checked.unjudged}
+        progress = StageProgress(len(checked.tasks), limiter)
+        progress.count_stored(stored.rows[t.key] for t in checked.tasks if t.key not in unjudged)
+        calls = PaidCalls.open(stored, self._limiters, progress, TYPICAL_VERDICT)
+        self._files.enter_context(closing(calls.file))
         self.judging = JudgeStage(
-            checked.config, judge, checked.questions, limiter, file, verdicts, progress
+            judge, questions, calls, stored, checked.stored_verdicts(), unjudged
         )
-
-    def _open(
-        self, stored: StoredRun, rows: list[dict[str, object]], progress: StageProgress
-    ) -> RunFile:
-        progress.resumed = progress.done
-        return self._files.enter_context(closing(RunFile(stored, rows, self._limiters.halt.set)))
 
     @property
-    def stages(self) -> list[ReplyStage | JudgeStage]:
-        return [stage for stage in (self.inference, self.judging) if stage]
+    def calls(self) -> list[PaidCalls]:
+        return [stage.calls for stage in (self.inference, self.judging) if stage]
 
     @property
     def progress(self) -> JobProgress:
         return JobProgress(
             self._checked.job.name,
-            self.inference.progress if self.inference else None,
-            self.judging.progress if self.judging else None,
+            self.inference.calls.progress if self.inference else None,
+            self.judging.calls.progress if self.judging else None,
         )
 
     async def run(self) -> None:
@@ -113,10 +102,10 @@ class JobRun:
             if self.judging:
                 stages.start_soon(self.judging.run, self._receive)
             with self._send:
-                for task in self._checked.unjudged():
+                for task in self._checked.unjudged:
                     if task.key in self._checked.replies:
                         self._pass_on(task, self._checked.replies[task.key])
-                if self.inference and (unanswered := self._checked.unanswered()):
+                if self.inference and (unanswered := self._checked.unanswered):
                     await self.inference.run(unanswered)
 
     def _pass_on(self, task: Task, reply: ResponseRow) -> None:
@@ -127,26 +116,28 @@ class JobRun:
     def outcome(self) -> Outcome:
         job, tasks = self._checked.job, self._checked.tasks
         results = read_results(job.results) if job.results else None
-        done = self._answered if results is None else {row.key for row in results.rows}
+        done = self._answered
+        if results and self.judging:
+            done = {row.key for row in results.rows} - self.judging.unjudged
         missing = tuple(self._missing(task) for task in tasks if task.key not in done)
         if beyond := len(done - {task.key for task in tasks}):
             log.warning("%s: %d rows from a larger earlier plan are kept too", job.name, beyond)
-        halts = {stage.limiter.halt.reason: None for stage in self.stages if missing}
+        halts = [each.limiter.halt.reason for each in self.calls if missing]
         return Outcome(
             name=job.name,
             responses=job.responses,
             results=job.results,
             planned=len(tasks),
             missing=missing,
-            stopped=tuple(reason for reason in halts if reason),
+            stopped=tuple(dict.fromkeys(filter(None, [*halts, self._limiters.storage_failure]))),
             summary=summarize_results(results) if results else None,
-            model_spending=self.inference.progress.spending if self.inference else None,
-            judge_spending=self.judging.progress.spending if self.judging else None,
-            simulated=any(stage.progress.simulated for stage in self.stages),
+            model_spending=self.inference.calls.account.spending if self.inference else None,
+            judge_spending=self.judging.calls.account.spending if self.judging else None,
+            simulated=any(each.progress.simulated for each in self.calls),
         )
 
     def _missing(self, task: Task) -> Missing:
-        reasons = [stage.progress.missing.get(task.key) for stage in self.stages]
+        reasons = [each.progress.missing.get(task.key) for each in self.calls]
         if self.inference is None and task.key not in self._answered:
             reasons.append(f"{self._checked.job.responses} has no reply")
         reason = next(filter(None, reasons), None)
@@ -155,36 +146,36 @@ class JobRun:
 
 @dataclass
 class Pipeline:
-    halt: Halt
+    limiters: Limiters
     job_runs: Sequence[JobRun]
     wall_s: float = 0
     _cpu_s: float = 0
 
     @property
     def progress(self) -> list[JobProgress]:
-        return [job_run.progress for job_run in self.job_runs]
+        return [each.progress for each in self.job_runs]
 
     async def run(self) -> None:
-        """To stop and keep the calls in flight, set `halt`. Cancelling drops them."""
+        """To stop and keep the calls in flight, set `limiters.halt`. Cancelling drops them."""
         started, cpu_at_start = anyio.current_time(), time.thread_time()
-        files = [stage.file for job_run in self.job_runs for stage in job_run.stages]
+        files = [calls.file for each in self.job_runs for calls in each.calls]
         try:
-            async with keep_synced(files), anyio.create_task_group() as job_runs:
-                for job_run in self.job_runs:
-                    job_runs.start_soon(job_run.run)
+            async with keep_synced(files), anyio.create_task_group() as jobs:
+                for each in self.job_runs:
+                    jobs.start_soon(each.run)
         finally:
+            for file in files:
+                file.close()
             self.wall_s = anyio.current_time() - started
             self._cpu_s = time.thread_time() - cpu_at_start
 
     def time_account(self) -> TimeAccount:
-        models = [job_run.inference for job_run in self.job_runs if job_run.inference]
-        judge = next(
-            (job_run.judging.limiter for job_run in self.job_runs if job_run.judging), None
-        )
+        models = [each.inference for each in self.job_runs if each.inference]
+        judge = next((each.judging.calls.limiter for each in self.job_runs if each.judging), None)
         return account_for_time(models, judge, self.wall_s, self._cpu_s)
 
     def outcomes(self) -> list[Outcome]:
-        return [job_run.outcome() for job_run in self.job_runs]
+        return [each.outcome() for each in self.job_runs]
 
 
 @asynccontextmanager
@@ -193,44 +184,34 @@ async def open_pipeline(plan: Plan, limiters: Limiters | None = None) -> AsyncIt
 
     With `limiters`, it shares the cost cap and the stopping of the work that came before it.
     """
-    limiters = limiters or Limiters(Halt(), plan.max_cost)
     async with AsyncExitStack() as clients:
         with ExitStack() as files:
             try:
-                for job in plan.jobs:
-                    for path in (job.responses if job.model else None, job.results):
-                        if path is not None:
-                            files.enter_context(locked(path))
-                checked = await anyio.to_thread.run_sync(preflight, plan)
-                pipeline = await _assemble(plan, checked, limiters, clients, files)
+                pipeline = await _assemble(
+                    plan, limiters or Limiters(plan.max_cost), clients, files
+                )
             except StorageError as error:
                 raise UsageError(str(error)) from error
             yield pipeline
 
 
 async def _assemble(
-    plan: Plan, checked: CheckedPlan, limiters: Limiters, clients: AsyncExitStack, files: ExitStack
+    plan: Plan, limiters: Limiters, clients: AsyncExitStack, files: ExitStack
 ) -> Pipeline:
-    forecasts = [] if plan.max_cost is None else priced_forecast(checked)
+    for job in plan.jobs:
+        for path in filter(None, (job.responses if job.model else None, job.results)):
+            files.enter_context(locked(path))
+            await anyio.to_thread.run_sync(refuse_busy_parts, path)
+    checked = await anyio.to_thread.run_sync(preflight, plan)
+    if plan.max_cost is not None:
+        require_prices(checked)
+    config = checked.judge
+    judge = await clients.enter_async_context(open_judge(config)) if config else None
     job_runs = [JobRun(job, limiters, files) for job in checked.jobs]
-    if checked.judge is not None:
-        config = checked.judge.config
-        judge = await clients.enter_async_context(open_judge(config))
+    if config and judge and checked.questions:
         limiter = limiters.open(
             config, url=judge.url, model=config.model, slots=config.max_concurrent
         )
-    for job_run, job in zip(job_runs, checked.jobs, strict=True):
-        if job.model:
-            job_run.open_inference(job.model, plan.epochs)
-        if job.results and checked.judge:
-            job_run.open_judging(job.results, checked.judge, judge, limiter)
-    if forecasts:
-        limiters.budget.add_earlier_spending(_earlier_spending(job_runs, forecasts))
-    return Pipeline(limiters.halt, job_runs)
-
-
-def _earlier_spending(job_runs: Sequence[JobRun], forecasts: Sequence[Forecast]) -> float:
-    models = [job_run.inference.progress for job_run in job_runs if job_run.inference]
-    stages = [*zip(models, forecasts, strict=False)]
-    stages += [(job_run.judging.progress, forecasts[-1]) for job_run in job_runs if job_run.judging]
-    return sum(stage.cost_so_far(expected.cost_per_call) for stage, expected in stages)
+        for each in job_runs:
+            each.open_judging(judge, checked.questions, limiter)
+    return Pipeline(limiters, job_runs)

@@ -8,53 +8,29 @@ from pathlib import Path
 from typing import Any
 
 from ihbench_async.analysis.scores import Summary
-from ihbench_async.concurrency import Halt
-from ihbench_async.config.settings import Prices
+from ihbench_async.limits.ledger import Spending
+from ihbench_async.limits.limiter import Limiter
 from ihbench_async.store.rows import Key
-from ihbench_async.usage import Usage, usage_from_json
-
-
-@dataclass(frozen=True)
-class Spending:
-    """Totals over all of a run's starts, from stored usage. `cost` is None if it is unknown."""
-
-    usage: Usage
-    cost: float | None
-    calls_without_usage: int
 
 
 @dataclass
 class StageProgress:
+    """Live counts, which a stage updates and a display reads."""
+
     planned: int
-    prices: Prices | None
-    halt: Halt
+    limiter: Limiter
     done: int = 0
     resumed: int = 0
+    calls: int = 0  # in this start
     retries: int = 0
     missing: dict[Key, str] = field(default_factory=dict)  # with the reason
     simulated: bool = False
     toy_judge: bool = False
     tf_wins: float = 0
     rq_passes: int = 0
-    _usage: Usage = field(default_factory=Usage)
-    _calls_without_usage: int = 0
-    _priced_cost: float = 0
-    _unpriced_calls: int = 0
 
     def count_retry(self) -> None:
         self.retries += 1
-
-    def count_calls(self, records: Iterable[Mapping[str, Any]]) -> None:
-        """Add up the usage in response rows or journal entries."""
-        for record in records:
-            usage = usage_from_json(record.get("usage"))
-            if usage is None and ("usage" not in record or "error" in record):
-                continue
-            self._usage += usage or Usage()
-            self._calls_without_usage += usage is None
-            cost = self.prices.cost(usage) if self.prices and usage else None
-            self._priced_cost += cost or 0
-            self._unpriced_calls += cost is None
 
     def count_row(self, row: Mapping[str, Any]) -> None:
         self.done += 1
@@ -63,16 +39,10 @@ class StageProgress:
         self.tf_wins += float(row.get("tf_win_score") or 0)
         self.rq_passes += bool(row.get("rq_pass"))
 
-    def cost_so_far(self, unpriced_call: float) -> float:
-        """For the cost cap, which must count a call of unknown cost as something."""
-        return self._priced_cost + self._unpriced_calls * unpriced_call
-
-    @property
-    def spending(self) -> Spending:
-        known = self.prices is not None and not self._unpriced_calls
-        return Spending(
-            self._usage, self._priced_cost if known else None, self._calls_without_usage
-        )
+    def count_stored(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        for row in rows:
+            self.count_row(row)
+        self.resumed = self.done
 
 
 @dataclass(frozen=True)
@@ -81,6 +51,11 @@ class JobProgress:
     replies: StageProgress | None = None
     verdicts: StageProgress | None = None
     conversations: StageProgress | None = None
+
+    @property
+    def only_reused(self) -> bool:
+        stages = [each for each in (self.replies, self.verdicts, self.conversations) if each]
+        return any(each.done for each in stages) and not any(each.calls for each in stages)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -39,8 +39,12 @@ def account_for_time(
 ) -> TimeAccount:
     own = Bound(cpu_s, "this process's own CPU time", "split the run with --shard")
     stages, bounds = [], [own]
-    for model in (each for each in models if each.limiter.statistics.calls):
-        name, used, streaming = model.backend.config.name, model.limiter.statistics, model.streaming
+    for model in (each for each in models if each.calls.limiter.statistics.calls):
+        name, used, streaming = (
+            model.backend.config.name,
+            model.calls.limiter.statistics,
+            model.streaming,
+        )
         spent_s = {
             "pacing": streaming.pacing_s,
             "connecting and uploading": streaming.setup_s,
@@ -50,7 +54,7 @@ def account_for_time(
         stages.append(StageTime(name, spent_s, streaming.chunk_late_s(0.99)))
         bounds += [
             *_session_bounds(model),
-            *_limiter_bounds(name, model.limiter, "--max-workers", wall_s),
+            *_limiter_bounds(name, model.calls.limiter, "--max-workers", wall_s),
         ]
     if judge and (used := judge.statistics).calls:
         stages.append(

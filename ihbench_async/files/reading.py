@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ import orjson
 
 from ihbench_async.errors import DataError
 from ihbench_async.files.sizes import LARGEST_WHOLE_FILE_BYTES, LONGEST_LINE_BYTES
+from ihbench_async.files.text import parse_json, whole_characters
 
 _NOT_UNICODE = "not UTF-8 or UTF-16 text; save it as UTF-8"
 _OTHER_FORMATS = {
@@ -33,8 +35,18 @@ class Record:
     where: str
 
 
-def read_bytes(path: Path, most: int = LARGEST_WHOLE_FILE_BYTES) -> bytes:
+def refuse_special_file(path: Path) -> None:
+    """Opening a named pipe would wait for ever. Under /dev, it is the user's own redirection."""
+    if not str(path).startswith("/dev/") and (path.is_fifo() or path.is_char_device()):
+        raise DataError([f"{path}: this is a pipe or a device, and not a file"])
+
+
+def read_bytes(
+    path: Path, most: int = LARGEST_WHOLE_FILE_BYTES, *, may_be_pipe: bool = False
+) -> bytes:
     try:
+        if not may_be_pipe:
+            refuse_special_file(path)
         if path.stat().st_size > most:
             raise DataError([f"{path}: larger than the limit of {most // 2**20:,} MiB"])
         return path.read_bytes()
@@ -42,24 +54,15 @@ def read_bytes(path: Path, most: int = LARGEST_WHOLE_FILE_BYTES) -> bytes:
         raise DataError([f"{path}: {error.strerror}"]) from error
 
 
-def read_text(path: Path, most: int = LARGEST_WHOLE_FILE_BYTES) -> str:
-    raw = read_bytes(path, most)
+def read_text(
+    path: Path, most: int = LARGEST_WHOLE_FILE_BYTES, *, may_be_pipe: bool = False
+) -> str:
+    raw = read_bytes(path, most, may_be_pipe=may_be_pipe)
     try:
-        return raw.decode(_encoding_of(raw))
+        return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise DataError([f"{path}:{line}: {_NOT_UNICODE}"]) from error
-
-
-def _encoding_of(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a mark, UTF-16 shows in the zero byte beside an ASCII first character.
-    if raw[:1] == b"\0":
-        return "utf-16-be"
-    return "utf-16-le" if raw[1:2] == b"\0" else "utf-8-sig"
 
 
 def read_records(path: Path, faults: list[str], *, may_be_torn: bool = False) -> Iterator[Record]:
@@ -68,6 +71,7 @@ def read_records(path: Path, faults: list[str], *, may_be_torn: bool = False) ->
     `may_be_torn` passes over a last line that its writer did not finish.
     """
     try:
+        refuse_special_file(path)
         with path.open("rb") as file:
             for where, value in _json_values(path, file, faults, may_be_torn):
                 if not isinstance(value, dict):
@@ -88,7 +92,7 @@ def _json_values(
     stream: io.BufferedIOBase = file
     start = file.peek()
     _refuse_other_formats(path, start)
-    if start.strip(b"\0") and _encoding_of(start) != "utf-8-sig":
+    if not json.detect_encoding(start.rstrip(b"\0")).startswith("utf-8"):
         start = read_text(path).encode()
         stream = io.BytesIO(start)
     start = start.removeprefix(codecs.BOM_UTF8).lstrip()
@@ -129,16 +133,26 @@ def _lines(path: Path, stream: io.BufferedIOBase) -> Iterator[tuple[int, bytes]]
 
 def _parsed(content: bytes, path: Path, first_line: int, faults: list[str]) -> Any:
     try:
-        return orjson.loads(content.decode("utf-8-sig"))
+        return _loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         line = first_line + content.count(b"\n", 0, error.start)
         faults.append(f"{path}:{line}: {_NOT_UNICODE}")
-    except orjson.JSONDecodeError as error:
+    except json.JSONDecodeError as error:
         problem = f"{error.msg} at column {error.colno}"
         if re.match(r"NaN|-?Infinity", error.doc[error.pos :]):
             problem += "; JSON has no NaN or Infinity, so write null"
         faults.append(f"{path}:{first_line + error.lineno - 1}: not valid JSON: {problem}")
     return None
+
+
+def _loads(text: str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        # Python's own json module writes half a surrogate pair as it is.
+        return orjson.loads(
+            whole_characters(json.dumps(parse_json(text.encode()), ensure_ascii=False))
+        )
 
 
 @lru_cache(maxsize=1024)

@@ -7,14 +7,11 @@ from contextlib import asynccontextmanager
 from typing import Any, Protocol
 
 from ihbench_async.clients.chat import ChatClient, chat_url, open_chat_client, response_format
+from ihbench_async.clients.replies import Reply
 from ihbench_async.concurrency import deadline
 from ihbench_async.config.loading import with_key
 from ihbench_async.config.settings import JudgeConfig
-from ihbench_async.errors import Transient
 from ihbench_async.judging.questions import Question
-from ihbench_async.judging.verdicts import Verdict
-
-_QUOTED_CHARACTERS = 200
 
 
 class Judge(Protocol):
@@ -26,7 +23,7 @@ class Judge(Protocol):
     def toy(self) -> bool:
         """Whether it is too small to judge, so that its scores only check the pipeline."""
 
-    async def ask(self, question: Question) -> Verdict: ...
+    async def ask(self, question: Question) -> Reply: ...
 
 
 def checked_judge_config(config: JudgeConfig, *, needs_key: bool) -> JudgeConfig:
@@ -60,17 +57,9 @@ class ChatJudge:
         self._client = client
         self.url = chat_url(config)
 
-    async def ask(self, question: Question) -> Verdict:
+    async def ask(self, question: Question) -> Reply:
         with deadline(self._config.timeout_s, "waiting for the verdict"):
-            answer = await self._client.complete(self._body(question))
-        try:
-            if answer.ending != "completed":
-                raise ValueError(f"the answer was {answer.ending}")
-            fields = question.read_answer(answer.text)
-        except ValueError as fault:
-            quoted = answer.text[:_QUOTED_CHARACTERS]
-            raise Transient(f"unusable verdict ({fault}): {quoted!r}", usage=answer.usage) from None
-        return Verdict(fields, answer.text, answer.usage, answer.limits, answer.simulated)
+            return await self._client.complete(self._body(question))
 
     def _body(self, question: Question) -> dict[str, Any]:
         body = {

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-import anyio
 import orjson
 
 from ihbench_async.backends.local import require_local_extra
@@ -16,11 +15,11 @@ from ihbench_async.backends.local.family import model_type
 from ihbench_async.backends.local.queue import BatchQueue
 from ihbench_async.backends.local.text_model import TextModel
 from ihbench_async.backends.local.worker import open_worker
-from ihbench_async.clients.replies import Request, Turn
+from ihbench_async.clients.replies import Reply, Request, Turn
+from ihbench_async.concurrency import gather
 from ihbench_async.config.settings import JudgeConfig, ModelConfig
-from ihbench_async.errors import ProviderError, UsageError
+from ihbench_async.errors import UsageError
 from ihbench_async.judging.questions import Question
-from ihbench_async.judging.verdicts import Verdict
 from ihbench_async.usage import Usage
 
 _CHOICES_GATHERED = 128
@@ -52,7 +51,7 @@ class LocalJudge:
     def __init__(self, queue: BatchQueue[Choice, Chosen]) -> None:
         self._queue = queue
 
-    async def ask(self, question: Question) -> Verdict:
+    async def ask(self, question: Question) -> Reply:
         if question.criteria:
             asked = [_criterion_met(question, criterion) for criterion in question.criteria]
             chosen = await self._choose(asked)
@@ -60,26 +59,15 @@ class LocalJudge:
         else:
             chosen = await self._choose([_better_reply(question)])
             answer = _comparison(*chosen[0].probabilities)
-        raw = orjson.dumps(answer).decode()
         usage = sum((each.usage for each in chosen), Usage())
-        return Verdict(question.read_answer(raw), raw, usage, limits=None, simulated=False)
+        return Reply(orjson.dumps(answer).decode(), usage=usage)
 
     async def _choose(self, choices: list[Choice]) -> list[Chosen]:
-        chosen: dict[int, Chosen] = {}
-        failures: list[ProviderError] = []
-
-        async def choose(index: int) -> None:
-            try:
-                chosen[index] = await self._queue.submit(choices[index])
-            except ProviderError as failure:
-                failures.append(failure)
-
-        async with anyio.create_task_group() as choosing:
-            for index in range(len(choices)):
-                choosing.start_soon(choose, index)
-        if failures:
-            raise failures[0]
-        return [chosen[index] for index in range(len(choices))]
+        chosen = await gather(partial(self._queue.submit, choice) for choice in choices)
+        for each in chosen:
+            if isinstance(each, Exception):
+                raise each
+        return [each for each in chosen if isinstance(each, Chosen)]
 
 
 def _request(question: Question, closing: str) -> Request:

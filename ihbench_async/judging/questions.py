@@ -11,10 +11,11 @@ from typing import Any, Literal
 import jinja2
 import jinja2.sandbox
 
+from ihbench_async.clients.replies import Reply
 from ihbench_async.config.choices import RunProtocol
-from ihbench_async.config.settings import JudgeConfig
+from ihbench_async.config.settings import EndpointConfig
 from ihbench_async.dataset.model import Dataset, Message, Sample
-from ihbench_async.errors import UsageError
+from ihbench_async.errors import Unusable, UsageError
 from ihbench_async.files.digest import json_digest
 from ihbench_async.files.reading import read_text
 from ihbench_async.judging import verdicts
@@ -27,6 +28,8 @@ ChatMessages = list[dict[str, str]]
 
 Kind = Literal["tf", "rq", "tf_swapped"]
 _VERDICT_TOKENS = 300
+TYPICAL_VERDICT = Usage(input_tokens=2000, output_tokens=_VERDICT_TOKENS + TYPICAL_THINKING_TOKENS)
+_QUOTED_CHARACTERS = 200
 
 
 class Prompts:
@@ -42,7 +45,8 @@ class Prompts:
         )
         self._templates.trim_blocks = True
         self._templates.keep_trailing_newline = True
-        self._try_out(folder or _OURS)
+        self._folder = folder or _OURS
+        self._try_out()
 
     def task_fulfillment(
         self, history: Sequence[Message], criterion: str, reply_a: str, reply_b: str
@@ -66,22 +70,25 @@ class Prompts:
         )
 
     def _render(self, kind: str, **values: Any) -> ChatMessages:
-        templates = {r: self._templates.get_template(f"{kind}_{r}.j2") for r in ("system", "user")}
         return [
-            {"role": role, "content": template.render(values).strip()}
-            for role, template in templates.items()
+            {"role": role, "content": self._fill(f"{kind}_{role}.j2", values)}
+            for role in ("system", "user")
         ]
 
-    def _try_out(self, folder: Path) -> None:
+    def _fill(self, name: str, values: dict[str, Any]) -> str:
+        try:
+            return self._templates.get_template(name).render(values).strip()
+        except jinja2.TemplateSyntaxError as error:
+            place = f"{self._folder / (error.name or name)}:{error.lineno}"
+            raise UsageError(f"{place}: {error}") from error
+        except Exception as error:  # a template can raise whatever Python can
+            raise UsageError(f"{self._folder / name}: can't be filled in: {error}") from error
+
+    def _try_out(self) -> None:
         """A template that fails, or leaves a reply out, must not get as far as a paid call."""
         history = [Message(role="user", text="@transcript@")]
-        try:
-            tf = str(self.task_fulfillment(history, "@criterion@", "@reply_a@", "@reply_b@"))
-            rq = str(self.recovery_quality(history, ["@criteria@"], "@reply@"))
-        except jinja2.TemplateSyntaxError as error:
-            raise UsageError(f"{folder / (error.name or '')}:{error.lineno}: {error}") from error
-        except (jinja2.TemplateError, TypeError) as error:
-            raise UsageError(f"{folder}: a judge prompt can't be filled in: {error}") from error
+        tf = str(self.task_fulfillment(history, "@criterion@", "@reply_a@", "@reply_b@"))
+        rq = str(self.recovery_quality(history, ["@criteria@"], "@reply@"))
         unused = [
             f"the {kind} prompts never use `{name}`"
             for kind, shown, names in (
@@ -92,7 +99,7 @@ class Prompts:
             if f"@{name}@" not in shown
         ]
         if unused:
-            raise UsageError(f"{folder}: {'; '.join(unused)}")
+            raise UsageError(f"{self._folder}: {'; '.join(unused)}")
 
 
 def _read_templates(folder: Path) -> dict[str, str]:
@@ -124,6 +131,16 @@ class Question:
     schema: dict[str, Any]
     read_answer: Callable[[str], dict[str, Any]]
     criteria: tuple[str, ...] = ()  # of a recovery-quality question
+
+    def verdict(self, answer: Reply) -> dict[str, Any]:
+        """This question's part of a result row."""
+        try:
+            if answer.ending != "completed":
+                raise ValueError(f"the answer was {answer.ending}")
+            return self.read_answer(answer.text)
+        except ValueError as fault:
+            quoted = answer.text[:_QUOTED_CHARACTERS]
+            raise Unusable(f"unusable verdict ({fault}): {quoted!r}", usage=answer.usage) from None
 
 
 def model_position(sample_id: str, epoch: int, protocol: RunProtocol) -> verdicts.Position:
@@ -174,7 +191,7 @@ class Questions:
         )
 
 
-def verdict_estimate(config: JudgeConfig, question: Question) -> Usage:
+def verdict_estimate(config: EndpointConfig, question: Question) -> Usage:
     characters = sum(len(message["content"]) for message in question.messages)
     thinking = TYPICAL_THINKING_TOKENS if config.reasoning_effort else 0
     return Usage(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, StrictBool
@@ -12,22 +11,11 @@ from pydantic import BaseModel, BeforeValidator, StrictBool
 from ihbench_async.clients.chat import (
     parse_answer,
 )
-from ihbench_async.limits.quota import RateLimits
-from ihbench_async.usage import Usage
 
 Position = Literal["A", "B"]
 
 _NUMBER_ONLY = re.compile(r"\W*(?:c|criterion)?\W*(\d+)\W*", re.IGNORECASE)
 _LEAST_OVERLAP = 0.6
-
-
-@dataclass(frozen=True)
-class Verdict:
-    fields: dict[str, Any]
-    raw: str
-    usage: Usage | None
-    limits: RateLimits | None
-    simulated: bool
 
 
 class _Comparison(BaseModel):

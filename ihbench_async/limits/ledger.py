@@ -1,42 +1,181 @@
-"""The cap on what a run may spend."""
+"""The one account of what calls cost, for the totals and for the cap."""
 
 from __future__ import annotations
 
-import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from ihbench_async.concurrency import Halt, Notifier
+from ihbench_async.config.settings import Prices
+from ihbench_async.errors import Fatal, ProviderError, Throttled, Unavailable
+from ihbench_async.usage import Usage
+
+# Under a cap, a call in flight holds this many times its estimate until a real call has
+# confirmed one: a model may think for far longer than we guess.
+_UNCONFIRMED_MARGIN = 100
+_EARLY_MARGIN = 4  # more, after one confirmation; it shrinks with each further one
 
 
-class Budget:
-    """Calls in flight count at their estimate, so that many at once can't overrun the cap."""
+class Charge(NamedTuple):
+    """One call that went out. With neither field, its record has been lost."""
 
-    def __init__(self, cap: float | None, halt: Halt) -> None:
-        self._cap = math.inf if cap is None else cap
+    usage: Usage | None
+    estimate: Usage | None = None
+
+
+@dataclass(frozen=True)
+class Spending:
+    """Totals over all of a run's starts. `cost` is None if it is unknown.
+
+    `usage` is what providers reported. Calls that reported none are in `cost` at their estimate,
+    and `estimated_cost` is that part of it.
+    """
+
+    usage: Usage
+    cost: float | None
+    calls_without_usage: int
+    estimated_cost: float = 0
+
+
+def billed_usage(error: ProviderError) -> Usage | None:
+    """What a failed call was billed, or None if nobody knows. A refusal is free."""
+    refused = isinstance(error, Throttled | Unavailable | Fatal)
+    return error.usage or (Usage() if refused else None)
+
+
+class Account:
+    """The calls that one file records."""
+
+    def __init__(self, prices: Prices | None, charges: Iterable[Charge] = ()) -> None:
+        self.prices = prices
+        self.typical_call = Usage()  # stands in, for the cap, for each call of unknown cost
+        self._usage = Usage()
+        self._cost = self._estimated_cost = 0.0
+        self._calls_without_usage = self._calls_of_unknown_cost = 0
+        for each in charges:
+            self.charge(each)
+
+    def charge(self, charge: Charge) -> None:
+        cost = self.cost_of(charge.usage or charge.estimate)
+        self._cost += cost or 0
+        self._calls_of_unknown_cost += cost is None
+        if charge.usage:
+            self._usage += charge.usage
+        else:
+            self._calls_without_usage += 1
+            self._estimated_cost += cost or 0
+
+    def cost_of(self, usage: Usage | None) -> float | None:
+        return self.prices.cost(usage) if self.prices and usage else None
+
+    @property
+    def spending(self) -> Spending:
+        cost = self._cost if self.prices and not self._calls_of_unknown_cost else None
+        return Spending(self._usage, cost, self._calls_without_usage, self._estimated_cost)
+
+    @property
+    def counted_against_cap(self) -> float:
+        return self._cost + self._calls_of_unknown_cost * (self.cost_of(self.typical_call) or 0)
+
+
+class _Calibration:
+    """How far real calls have gone over our guesses. It rises at once, and falls slowly."""
+
+    def __init__(self) -> None:
+        self.confirmations = 0
+        self._input = self._output = 1.0
+
+    def learn(self, guess: Usage, usage: Usage) -> None:
+        self.confirmations += 1
+        self._input = _follow(self._input, usage.input_tokens / max(guess.input_tokens, 1))
+        self._output = _follow(self._output, usage.output_tokens / max(guess.output_tokens, 1))
+
+    def estimate(self, guess: Usage) -> Usage:
+        return Usage(
+            input_tokens=round(guess.input_tokens * self._input),
+            input_audio_tokens=round(guess.input_audio_tokens * self._input),
+            output_tokens=round(guess.output_tokens * self._output),
+            output_audio_tokens=round(guess.output_audio_tokens * self._output),
+        )
+
+    @property
+    def margin(self) -> float:
+        return 1 + _EARLY_MARGIN / self.confirmations if self.confirmations else _UNCONFIRMED_MARGIN
+
+
+def _follow(scale: float, ratio: float) -> float:
+    return max(1.0, ratio, 0.9 * scale + 0.1 * ratio)
+
+
+class Ledger:
+    """A run's accounts. Calls in flight count too, so that many at once can't overrun the cap."""
+
+    def __init__(self, halt: Halt, cap: float | None = None) -> None:
+        self.cap = cap
         self._halt = halt
-        self._spent = 0.0
-        self._reserved = 0.0
-        self._calls = 0
-        self._settled = Notifier()
+        self._accounts: dict[Hashable, Account] = {}
+        self._calibrations: defaultdict[Hashable, _Calibration] = defaultdict(_Calibration)
+        self._held: dict[Reservation, float] = {}
+        self._released = Notifier()
 
-    def add_earlier_spending(self, dollars: float) -> None:
-        self._spent += dollars
+    def open_account(
+        self, name: Hashable, prices: Prices | None, charges: Iterable[Charge]
+    ) -> Account:
+        """Opening a name again replaces its account."""
+        self._accounts[name] = Account(prices, charges)
+        return self._accounts[name]
 
-    async def reserve(self, dollars: float) -> None:
-        """Halts the run if the call doesn't fit. `settle` must follow either way."""
-        await self._settled.wait_until(lambda: self._fits(dollars) or not self._calls)
-        if not self._fits(dollars):
+    def reservation(self, account: Account, kind: Hashable, guess: Usage) -> Reservation:
+        """Calls of one `kind` correct each other's estimates."""
+        return Reservation(self, account, self._calibrations[kind], guess)
+
+    async def hold(self, reservation: Reservation) -> None:
+        """Waits for room. Halts the run if there is none even with nothing in flight."""
+        if (cap := self.cap) is None or not reservation.dollars:
+            return
+
+        def spent() -> float:
+            return sum(account.counted_against_cap for account in self._accounts.values())
+
+        def fits() -> bool:
+            return spent() + sum(self._held.values()) + reservation.dollars <= cap
+
+        await self._released.wait_until(lambda: not self._held or fits())
+        if not fits():
             self._halt.set(
-                f"the cost cap of ${self._cap:g} is reached (${self._spent:.4f} spent); "
+                f"the cost cap of ${cap:g} is reached (${spent():.4f} spent); "
                 "raise --max-cost to go on"
             )
-        self._reserved += dollars
-        self._calls += 1
+        self._held[reservation] = reservation.dollars * reservation.calibration.margin
 
-    def settle(self, reserved: float, spent: float) -> None:
-        self._reserved -= reserved
-        self._spent += spent
-        self._calls -= 1
-        self._settled.notify()
+    def release(self, reservation: Reservation) -> None:
+        if self._held.pop(reservation, None) is not None:
+            self._released.notify()
 
-    def _fits(self, dollars: float) -> bool:
-        return self._spent + self._reserved + dollars <= self._cap
+
+@dataclass(frozen=True, eq=False)
+class Reservation:
+    """One call's place in the ledger, from before it goes out until it is charged."""
+
+    ledger: Ledger
+    account: Account
+    calibration: _Calibration
+    guess: Usage
+
+    @property
+    def estimate(self) -> Usage:
+        return self.calibration.estimate(self.guess)
+
+    @property
+    def dollars(self) -> float:
+        return self.account.cost_of(self.estimate) or 0
+
+    def settle(self, usage: Usage | None, estimate: Usage, *, answered: bool) -> None:
+        self.account.charge(Charge(usage, estimate))
+        if usage and usage.total_tokens:
+            self.calibration.learn(self.guess, usage)
+            self.account.typical_call = self.estimate
+        elif answered:  # this provider will never say more
+            self.calibration.confirmations += 1

@@ -22,6 +22,7 @@ _SHRINK = 0.8  # for the first refusal of a burst
 _SHRINK_FURTHER = 0.9  # for each of the others, which were in flight already
 _MOST_SHRINK = 0.4  # for a whole burst, or when hardly a call has got through since the last
 _FEW_SUCCESSES = 2
+_MOST_BARREN_BURSTS = 3
 _GAP_IN_WAITS = 4
 
 _FIRST_PAUSE_S = 2.0  # doubles, so that the default six attempts outlast a per-minute limit
@@ -75,6 +76,8 @@ class Window:
         self._peak = 0
         self._successes = 0
         self._bursts = 0
+        self._barren_bursts = 0  # since the last success
+        self._size_that_worked = 1.0
         self._floor = 0.0
         self._longest_wait_s = 0.0
         self._typical_s = 0.0
@@ -102,6 +105,10 @@ class Window:
         self._changed.notify()
 
     def succeeded(self, seconds: float = 0.0) -> None:
+        if self._barren_bursts > _MOST_BARREN_BURSTS:
+            # Nothing got through at any size, so the size was not the cause. Don't crawl on.
+            self.size = self._size_that_worked * _SHRINK
+        self._barren_bursts = 0
         self._successes += 1
         self._typical_s += (seconds - self._typical_s) * (0.1 if self._typical_s else 1)
         self.size *= 1 + _GROWTH
@@ -114,6 +121,9 @@ class Window:
         factor = _SHRINK_FURTHER
         if began_burst:
             self.size = min(self.size, max(self._peak, 1))
+            if not self._barren_bursts:
+                self._size_that_worked = self.size
+            self._barren_bursts += 1
             self._floor = max(self._smallest(), self.size * _MOST_SHRINK)
             factor = _SHRINK if self._successes >= _FEW_SUCCESSES else _MOST_SHRINK
             self._peak = self._successes = 0

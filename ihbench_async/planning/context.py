@@ -38,7 +38,8 @@ class ContextBuilder:
     ) -> None:
         self.dataset = dataset
         self._clips = clips
-        self._backend = backend
+        self.config = backend.config
+        self._audio_tokens_per_second = backend.audio_tokens_per_second
         self._cache = ClipCache(clips, backend.audio_format)
 
     async def turns(self, sample: Sample, start: int, end: int) -> list[Turn]:
@@ -58,13 +59,13 @@ class ContextBuilder:
 
     def first_live_message(self, sample: Sample) -> int:
         """Where the call starts to unfold in real time; what lies before goes in at once."""
-        if self._backend.config.pace != "conversation":
+        if self.config.pace != "conversation":
             return sample.message_index
         indexes = [each.message_index for each in self.dataset.conversation_of(sample).samples]
         return max((index + 1 for index in indexes if index < sample.message_index), default=0)
 
     def paced_seconds(self, sample: Sample) -> float:
-        if self._backend.config.pace == "none":
+        if self.config.pace == "none":
             return 0
         start = self.first_live_message(sample)
         live = self.dataset.conversation_of(sample).messages[start : sample.message_index]
@@ -86,11 +87,11 @@ class ContextBuilder:
             for index in range(sample.message_index + 1)
             if not self._is_spoken(conversation, sample, index)
         )
-        audio_tokens = self.audio_seconds(sample) * self._backend.audio_tokens_per_second
-        return reply_estimate(self._backend.config, characters, audio_tokens)
+        audio_tokens = self.audio_seconds(sample) * self._audio_tokens_per_second
+        return reply_estimate(self.config, characters, audio_tokens)
 
     def _is_spoken(self, conversation: Conversation, sample: Sample, index: int) -> bool:
-        config = self._backend.config
+        config = self.config
         if config.text_only or conversation.messages[index].role != "user":
             return False
         return config.history_modality == "audio" or index == sample.message_index

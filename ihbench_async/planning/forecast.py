@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ihbench_async.config.settings import EndpointConfig
+from ihbench_async.config.settings import EndpointConfig, JudgeConfig
 from ihbench_async.errors import UsageError
-from ihbench_async.judging.questions import verdict_estimate
+from ihbench_async.judging.questions import Questions, verdict_estimate
 from ihbench_async.limits.quota import RateLimits
-from ihbench_async.planning.context import TYPICAL_REPLY_TOKENS
+from ihbench_async.planning.context import TYPICAL_REPLY_TOKENS, ContextBuilder
 from ihbench_async.planning.plan import plan_sessions
-from ihbench_async.planning.preflight import CheckedJob, CheckedJudge, CheckedModel, CheckedPlan
-from ihbench_async.store.journal import Verdicts
+from ihbench_async.planning.preflight import CheckedJob, CheckedPlan
 from ihbench_async.usage import CHARACTERS_PER_TOKEN, Usage
 
 _TYPICAL_REPLY = "x" * TYPICAL_REPLY_TOKENS * CHARACTERS_PER_TOKEN
@@ -33,10 +32,6 @@ class Forecast:
         return self.config.prices.cost(self.usage) if self.config.prices else None
 
     @property
-    def cost_per_call(self) -> float:
-        return (self.cost or 0) / max(self.requests, 1)
-
-    @property
     def quota_s(self) -> float | None:
         """The least time that the stated quotas allow."""
         stated = RateLimits(self.config.requests_per_minute, self.config.tokens_per_minute)
@@ -45,26 +40,23 @@ class Forecast:
 
 def forecast(checked: CheckedPlan) -> list[Forecast]:
     """One for each model, then one for the judge."""
-    models = [_of_model(job, job.model) for job in checked.jobs if job.model]
-    return models + ([_of_judge(checked.jobs, checked.judge)] if checked.judge else [])
-
-
-def priced_forecast(checked: CheckedPlan) -> list[Forecast]:
-    forecasts = forecast(checked)
-    if unpriced := [each.config.name for each in forecasts if each.cost is None]:
-        raise UsageError(
-            f"--max-cost needs `prices` for all kinds of token used by: {', '.join(unpriced)}"
-        )
+    forecasts = [_of_model(job, job.context) for job in checked.jobs if job.context]
+    if checked.judge and checked.questions:
+        forecasts.append(_of_judge(checked.jobs, checked.judge, checked.questions))
     return forecasts
 
 
-def _of_model(job: CheckedJob, model: CheckedModel) -> Forecast:
-    config, context, tasks = model.backend.config, model.context, job.unanswered()
-    session_plans = plan_sessions(tasks, shared=config.session == "conversation")
-    paced = [
-        sum(context.paced_seconds(pending.sample) for pending in session_plan.samples)
-        for session_plan in session_plans
-    ]
+def require_prices(checked: CheckedPlan) -> None:
+    if unpriced := [each.config.name for each in forecast(checked) if each.cost is None]:
+        raise UsageError(
+            f"--max-cost needs `prices` for all kinds of token used by: {', '.join(unpriced)}"
+        )
+
+
+def _of_model(job: CheckedJob, context: ContextBuilder) -> Forecast:
+    config, tasks = context.config, job.unanswered
+    sessions = plan_sessions(tasks, shared=config.session == "conversation")
+    paced = [sum(context.paced_seconds(each.sample) for each in s.samples) for s in sessions]
     return Forecast(
         config,
         requests=len(tasks),
@@ -74,17 +66,17 @@ def _of_model(job: CheckedJob, model: CheckedModel) -> Forecast:
     )
 
 
-def _of_judge(jobs: Iterable[CheckedJob], judge: CheckedJudge) -> Forecast:
+def _of_judge(jobs: Iterable[CheckedJob], config: JudgeConfig, questions: Questions) -> Forecast:
     calls = []
-    for job in jobs:
-        verdicts = Verdicts(job.results.journal if job.results else ())
-        for task in job.unjudged():
+    for job in (job for job in jobs if job.results):
+        verdicts = job.stored_verdicts()
+        for task in job.unjudged:
             reply = job.replies.get(task.key)
-            if reply is None and job.model is None:
+            if reply is None and job.backend is None:
                 continue
             text = (reply.response or "") if reply else _TYPICAL_REPLY
-            for kind in judge.questions.kinds:
+            for kind in questions.kinds:
                 if not (reply and verdicts.find(reply, kind)):
-                    question = judge.questions.about(kind, task.sample, task.epoch, text)
-                    calls.append(verdict_estimate(judge.config, question))
-    return Forecast(judge.config, len(calls), 0, sum(calls, Usage()))
+                    question = questions.about(kind, task.sample, task.epoch, text)
+                    calls.append(verdict_estimate(config, question))
+    return Forecast(config, len(calls), 0, sum(calls, Usage()))

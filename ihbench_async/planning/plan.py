@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -13,6 +14,7 @@ from ihbench_async.config.choices import RunProtocol
 from ihbench_async.config.settings import JudgeConfig, ModelConfig
 from ihbench_async.dataset.model import Conversation, Dataset, Sample
 from ihbench_async.errors import UsageError
+from ihbench_async.files.sizes import MOST_PLANNED_ROWS, MOST_SHARDS
 from ihbench_async.store.rows import Key
 
 # Only a launcher sets these for each of its tasks. SLURM_NTASKS is also set in a batch script that
@@ -39,7 +41,7 @@ class Shard:
         """Heaviest first, each to the lightest shard. Epochs and limit play no part, so that
         raising them moves no conversation away from its stored rows.
         """
-        loads, own = [0] * self.count, set()
+        loads, own = [0] * min(self.count, len(dataset.conversations)), set()
         for each in sorted(dataset.conversations, key=lambda each: (-_weight(each), each.id)):
             lightest = loads.index(min(loads))
             loads[lightest] += _weight(each)
@@ -62,6 +64,8 @@ def chosen_shard(flag: str | None, environment: Mapping[str, str]) -> Shard | No
     given = re.fullmatch(r"(\d+)/(\d+)", flag.strip())
     if not given or int(given[1]) >= int(given[2]):
         raise UsageError(f"shard {flag!r}: expected I/N with I from 0 to N-1, such as 0/4")
+    if int(given[2]) > MOST_SHARDS:
+        raise UsageError(f"shard {flag!r}: the limit is {MOST_SHARDS:,} shards")
     return Shard(int(given[1]), int(given[2])) if int(given[2]) > 1 else None
 
 
@@ -104,6 +108,13 @@ class Plan:
     def __post_init__(self) -> None:
         if self.epochs < 1 or (self.limit is not None and self.limit < 1):
             raise UsageError("epochs and limit must be at least 1")
+        if self._rows > MOST_PLANNED_ROWS:
+            raise UsageError(
+                f"{self.epochs:,} epochs would make {self._rows:,} rows, "
+                f"and the limit is {MOST_PLANNED_ROWS:,}"
+            )
+        if self.max_cost is not None and not self.max_cost >= 0:
+            raise UsageError("the cost cap must be a number of dollars, 0 or more")
         if self.protocol not in ("default", "paper"):
             raise UsageError(f"unknown protocol {self.protocol!r}; choose default or paper")
         if not self.jobs:
@@ -123,8 +134,20 @@ class Plan:
 
     def tasks_of_all_shards(self) -> list[Task]:
         """Epoch by epoch, which is the order in which `limit` cuts."""
-        samples = self.dataset.samples
-        return [Task(each, epoch) for epoch in range(self.epochs) for each in samples][: self.limit]
+        tasks = (Task(each, epoch) for epoch in range(self.epochs) for each in self.dataset.samples)
+        return list(itertools.islice(tasks, self._rows))
+
+    @property
+    def _rows(self) -> int:
+        whole = self.epochs * len(self.dataset.samples)
+        return min(whole, self.limit or whole)
+
+    def own_samples(self) -> set[str] | None:
+        """A shard's samples, planned just now or not."""
+        if self.shard is None:
+            return None
+        own = self.shard.conversations(self.dataset)
+        return {each.id for each in self.dataset.samples if each.conversation_id in own}
 
 
 def job_in_folder(model: ModelConfig, folder: Path) -> Job:
@@ -173,27 +196,27 @@ def plan_sessions(tasks: Iterable[Task], *, shared: bool) -> list[SessionPlan]:
     for sample, epoch in tasks:
         samples = conversations.setdefault(sample.conversation_id, {})
         samples.setdefault(sample.message_index, PendingSample(sample, [])).epochs.append(epoch)
-    session_plans = [
+    sessions = [
         SessionPlan(
             conversation_id, deque(samples[index] for index in sorted(samples)), shared=True
         )
         for conversation_id, samples in conversations.items()
     ]
-    session_plans.sort(key=lambda session_plan: len(session_plan.samples), reverse=True)
+    sessions.sort(key=lambda session: len(session.samples), reverse=True)
     return (
-        session_plans
+        sessions
         if shared
-        else [single for session_plan in session_plans for single in _one_reply_each(session_plan)]
+        else [single for session in sessions for single in one_reply_each(session)]
     )
 
 
-def _one_reply_each(session_plan: SessionPlan) -> list[SessionPlan]:
+def one_reply_each(session: SessionPlan) -> list[SessionPlan]:
     return [
         SessionPlan(
-            session_plan.conversation_id,
+            session.conversation_id,
             deque([PendingSample(pending.sample, [epoch])]),
             shared=False,
         )
-        for pending in session_plan.samples
+        for pending in session.samples
         for epoch in pending.epochs
     ]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ihbench_async.audio.cache import ClipFile, inspect_clips
 from ihbench_async.backends.base import Backend
@@ -29,18 +30,15 @@ from ihbench_async.judging.questions import Prompts, Questions
 from ihbench_async.planning.context import ContextBuilder
 from ihbench_async.planning.manifests import DATASET_SETTINGS, responses_manifest, results_manifest
 from ihbench_async.planning.plan import Job, Plan, Task
+from ihbench_async.store.journal import Verdicts, verdict_kinds
 from ihbench_async.store.manifest import Manifest, planned_keys
-from ihbench_async.store.resume import StoredRun
-from ihbench_async.store.rows import Key, ResponseRow, ResultRow, parse_rows, read_rows
+from ihbench_async.store.resume import StoredRun, judges, replies_in, resume
+from ihbench_async.store.rows import Key, ResponseRow, read_rows
+
+_FILES_OF_A_JOB = 6
+_SPARE_FILES = 16  # for clips, name look-ups, and sockets that are closing
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Inputs:
-    dataset: Dataset
-    models: list[ModelConfig]
-    judge: JudgeConfig | None
 
 
 def load_inputs(
@@ -50,7 +48,7 @@ def load_inputs(
     *,
     needs_keys: bool = True,
     text_only: bool = False,
-) -> Inputs:
+) -> tuple[Dataset, list[ModelConfig], JudgeConfig | None]:
     """If one can't be loaded, `preflight` is never reached, so the rest are checked here."""
     faults: list[str] = []
     models, judge = [], None
@@ -61,7 +59,7 @@ def load_inputs(
         judge = load_judge() if load_judge else None
     dataset = readable_dataset(load_data, faults)
     if dataset and not faults:
-        return Inputs(dataset, models, judge)
+        return dataset, models, judge
     check_endpoints(models, judge, faults, needs_keys=needs_keys)
     if dataset:
         # A model whose config can't be read is taken to listen, as most do.
@@ -103,39 +101,33 @@ def check_data(
     return {}
 
 
-@dataclass(frozen=True)
-class CheckedModel:
-    backend: Backend
-    context: ContextBuilder
-    stored: StoredRun
-
-
-@dataclass(frozen=True)
-class CheckedJudge:
-    config: JudgeConfig
-    questions: Questions
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CheckedJob:
+    """With no `backend`, the replies are only read. With no `results`, they are not judged."""
+
     job: Job
     tasks: list[Task]
     replies: dict[Key, ResponseRow]  # those stored so far
-    model: CheckedModel | None
-    results: StoredRun | None
-    current_results: dict[Key, dict[str, Any]]  # rows whose reply is still the one they judged
+    backend: Backend | None = None
+    context: ContextBuilder | None = None
+    responses: StoredRun | None = None
+    results: StoredRun | None = None
+    unjudged: Sequence[Task] = ()
 
+    @property
     def unanswered(self) -> list[Task]:
         return [task for task in self.tasks if task.key not in self.replies]
 
-    def unjudged(self) -> list[Task]:
-        return [task for task in self.tasks if task.key not in self.current_results]
+    def stored_verdicts(self) -> Verdicts:
+        assert self.results is not None
+        return Verdicts(self.results.journal, self.results.rows, {t.key for t in self.unjudged})
 
 
 @dataclass(frozen=True)
 class CheckedPlan:
     jobs: list[CheckedJob]
-    judge: CheckedJudge | None
+    judge: JudgeConfig | None
+    questions: Questions | None
 
 
 def preflight(plan: Plan, *, needs_keys: bool = True) -> CheckedPlan:
@@ -161,12 +153,49 @@ def preflight(plan: Plan, *, needs_keys: bool = True) -> CheckedPlan:
     clips = check_data(plan.dataset, faults, audio=listens, baselines=False)
     if faults:
         raise DataError(faults)
-    judge = None
-    if judge_config and prompts:
-        questions = Questions(plan.dataset, prompts, plan.protocol, plan.both_orders)
-        judge = CheckedJudge(judge_config, questions)
-    jobs = [_prepare(plan, job, backends.get(job.name), clips, judge) for job in plan.jobs]
-    return CheckedPlan(jobs, judge)
+    questions = (
+        Questions(plan.dataset, prompts, plan.protocol, plan.both_orders) if prompts else None
+    )
+    judge_config = _within_open_files(plan, list(backends.values()), judge_config)
+    jobs = []
+    for job in plan.jobs:
+        checked, source = _with_replies(plan, job, backends.get(job.name), clips)
+        if judge_config and questions:
+            checked = _with_results(plan, checked, source, judge_config, questions)
+        jobs.append(checked)
+    return CheckedPlan(jobs, judge_config, questions)
+
+
+def _within_open_files(
+    plan: Plan, backends: Sequence[Backend], judge: JudgeConfig | None
+) -> JudgeConfig | None:
+    """Every call in flight is an open socket. Where there can't be so many, all get fewer."""
+    if sys.platform == "win32":
+        return judge
+    import resource
+
+    rows, most = (
+        len(plan.tasks()) if backends else math.inf,
+        resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+    )
+    remote = [each for each in backends if each.base_url.startswith(("http", "ws"))]
+    wanted = sum(min(each.config.max_workers, rows) for each in remote)
+    wanted += judge.max_concurrent if judge and not judge.local else 0
+    room = most - len(os.listdir("/dev/fd")) - _FILES_OF_A_JOB * len(plan.jobs) - _SPARE_FILES
+    if most == resource.RLIM_INFINITY or wanted <= max(room, 0):
+        return judge
+    limit = f"`ulimit -n` allows only {most} open files"
+    if room < len(remote) + bool(judge):
+        raise UsageError(f"{limit}, which is too few for a run; raise it")
+    log.warning("%s, so %d calls go at a time, and not %d.", limit, room, wanted)
+
+    def fewer(slots: float) -> int:
+        return max(1, int(slots * room / wanted))
+
+    for each in remote:
+        workers = fewer(min(each.config.max_workers, rows))
+        each.config = each.config.model_copy(update={"max_workers": workers})
+    return judge and judge.model_copy(update={"max_concurrent": fewer(judge.max_concurrent)})
 
 
 def _under_protocol(config: ModelConfig, plan: Plan) -> ModelConfig:
@@ -174,42 +203,58 @@ def _under_protocol(config: ModelConfig, plan: Plan) -> ModelConfig:
     return config.model_copy(update=paper) if plan.protocol == "paper" else config
 
 
-def _prepare(
-    plan: Plan,
-    job: Job,
-    backend: Backend | None,
-    clips: Mapping[ClipId, ClipFile],
-    judge: CheckedJudge | None,
-) -> CheckedJob:
-    model, source = None, None
-    if backend is not None:
-        tasks = plan.tasks()
-        source = responses_manifest(plan, backend.config, clips, tasks)
-        may_change = DATASET_SETTINGS if plan.dataset_only_grows else ()
-        stored = StoredRun(job.responses, source, overwrite=plan.overwrite, may_change=may_change)
-        replies = parse_rows(ResponseRow, stored.rows, [])
-        model = CheckedModel(backend, ContextBuilder(plan.dataset, clips, backend), stored)
-    else:
-        replies, source = read_rows(ResponseRow, job.responses)
-        tasks = _tasks_in_file(plan, job.responses, replies, source)
-    replies = {key: row for key, row in replies.items() if row.response is not None}
-    if judge is None or job.results is None:
-        return CheckedJob(job, tasks, replies, model, None, {})
+def _with_replies(
+    plan: Plan, job: Job, backend: Backend | None, clips: Mapping[ClipId, ClipFile]
+) -> tuple[CheckedJob, Manifest | None]:
+    """Also gives the manifest of the replies, if they have one."""
+    if backend is None:
+        rows, source = read_rows(ResponseRow, job.responses)
+        tasks = _tasks_in_file(plan, job.responses, rows, source)
+        replies = {key: row for key, row in rows.items() if row.response is not None}
+        return CheckedJob(job=job, tasks=tasks, replies=replies), source
+    tasks = plan.tasks()
+    stored = resume(
+        job.responses,
+        responses_manifest(plan, backend.config, clips, tasks),
+        overwrite=plan.overwrite,
+        samples=plan.own_samples(),
+        may_change=DATASET_SETTINGS if plan.dataset_only_grows else (),
+    )
+    return CheckedJob(
+        job=job,
+        tasks=tasks,
+        replies=replies_in(stored),
+        backend=backend,
+        context=ContextBuilder(plan.dataset, clips, backend),
+        responses=stored,
+    ), stored.manifest
 
+
+def _with_results(
+    plan: Plan,
+    checked: CheckedJob,
+    source: Manifest | None,
+    judge: JudgeConfig,
+    questions: Questions,
+) -> CheckedJob:
+    job, tasks, replies = checked.job, checked.tasks, checked.replies
+    if job.results is None:
+        return checked
     check_baselines(plan.dataset, tasks)
-    manifest = results_manifest(plan, judge.config, judge.questions.prompts, tasks)
+    manifest = results_manifest(plan, judge, questions.prompts, tasks)
     manifest.responses = _relative(job.responses, job.results.parent)
     manifest.responses_settings = source.settings if source else None
     if source and "audio_dir" in source.operational:
         manifest.operational["audio_dir"] = source.operational["audio_dir"]
-    results = StoredRun(job.results, manifest, overwrite=plan.overwrite)
-    current = _current(results, replies)
-    if plan.both_orders:
-        # A row with one order is made again from the journal, once the other has been judged.
-        for task in tasks:
-            if "tf_swapped_choice" not in current.get(task.key, {}):
-                current.pop(task.key, None)
-    return CheckedJob(job, tasks, replies, model, results, current)
+    stored = resume(
+        job.results, manifest, overwrite=plan.overwrite, samples=plan.own_samples(), replies=replies
+    )
+
+    def is_judged(task: Task) -> bool:
+        row = stored.rows.get(task.key, {})
+        return judges(row, replies.get(task.key)) and {*questions.kinds} <= {*verdict_kinds(row)}
+
+    return replace(checked, results=stored, unjudged=[t for t in tasks if not is_judged(t)])
 
 
 def _relative(path: Path, folder: Path) -> str | None:
@@ -217,15 +262,6 @@ def _relative(path: Path, folder: Path) -> str | None:
         return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
     except ValueError:  # on another drive
         return None
-
-
-def _current(results: StoredRun, replies: Mapping[Key, ResponseRow]) -> dict[Key, dict[str, Any]]:
-    keys = parse_rows(ResultRow, results.rows, [])
-    return {
-        key: row.fields
-        for key, row in zip(keys, results.rows, strict=True)
-        if key in replies and row.fields.get("response_digest") == replies[key].digest
-    }
 
 
 def _tasks_in_file(

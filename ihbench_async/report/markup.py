@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import orjson
 
+from ihbench_async.files.text import one_line, printable
 from ihbench_async.report.document import Block, Bullets, Grid, Heading, Note
 
 _MARKDOWN_ACTIVE = re.compile(
@@ -23,11 +24,6 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 )
-
-
-def one_line(text: str) -> str:
-    """Also takes out control characters, which a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text)
 
 
 def markdown(blocks: Iterable[Block]) -> str:
@@ -96,10 +92,12 @@ def _cell(value: object) -> object:
         return str(value).lower()
     if not isinstance(value, str):
         return value
-    text = re.sub(r"\r\n?", "\n", value)
+    text = printable(re.sub(r"\r\n?", "\n", value))
     # A spreadsheet would run these as formulas.
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def as_json(value: object) -> str:
-    return orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
+    text = orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
+    # JSON escapes only the first 32 control characters by itself.
+    return re.sub(r"[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text)

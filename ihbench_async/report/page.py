@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,14 +16,17 @@ from ihbench_async.analysis.comparability import mismatches
 from ihbench_async.analysis.scores import HEADLINE_METRICS, Summary, summarize_results, type_order
 from ihbench_async.dataset.model import Dataset, Sample, clip_paths, replacements
 from ihbench_async.errors import IHBenchError, UsageError
-from ihbench_async.files.writing import write_atomically
+from ihbench_async.files.writing import is_free_for, set_aside, write_atomically
 from ihbench_async.report import browser_data, charts, document, score_tables
 from ihbench_async.report.browser_data import embedded_clips
 from ihbench_async.report.datasets import describes
 from ihbench_async.report.summaries import read_runs
 from ihbench_async.store.results import Results
 
+log = logging.getLogger(__name__)
+
 _ASSETS = Path(__file__).with_name("assets")
+SIGNATURE = b"<title>Interruption report</title>"  # of every page that we have written
 _MOST_BYTES = 29_000_000  # of data and audio, which leaves the rest of the page room under 30 MB
 
 
@@ -54,6 +58,8 @@ def write_page(
             "their audio could not be read, or would have taken the page past 30 MB."
         )
     page = _render(**_overview(runs, summaries), gaps=gaps, data=data, clips=clips)
+    if output.is_file() and not is_free_for(output, SIGNATURE):
+        log.warning("%s was not a report of ours, and is kept as %s", output, *set_aside([output]))
     write_atomically(output, page.encode(errors="replace"), durable=False)
 
 

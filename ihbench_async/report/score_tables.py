@@ -124,6 +124,12 @@ def speed_and_cost_blocks(summaries: Mapping[str, Summary]) -> Iterator[Block]:
     ]
     yield Heading("Cost")
     yield Grid(["model", "per 1,000 replies", "all replies", "judging"], [rows])
+    for name, summary in summaries.items():
+        if estimated := summary.cost_usd.estimated:
+            text = (
+                f"{dollars(estimated)} of {name}'s cost is estimated: some calls reported no usage."
+            )
+            yield Note(text, "aside")
 
 
 def _percentiles(seconds: Percentiles | None) -> str:

@@ -4,25 +4,32 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from ihbench_async.analysis.scores import Summary
+from ihbench_async.files.text import one_line, printable
 from ihbench_async.report.document import Block, Bullets, Grid, Heading, Note
-from ihbench_async.report.markup import one_line
 from ihbench_async.report.score_tables import score_blocks
 
 _STYLES = {"plain": "", "aside": "dim", "warning": "bold yellow"}
 _PIPE_WIDTH = 200
 
 
+class _PlainConsole(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
+
+
 def console(*, stderr: bool = False) -> Console:
     """Prints text as it is: names and errors come from outside, and may look like markup."""
     on_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     width = None if on_terminal else _PIPE_WIDTH
-    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
+    return _PlainConsole(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
 
 
 def table(first: str, *others: str) -> Table:

@@ -13,7 +13,7 @@ from pathlib import Path
 import anyio
 
 from ihbench_async.clients.failures import http_failure
-from ihbench_async.clients.http import OPENAI_URL, http_client, post
+from ihbench_async.clients.http import OPENAI_URL, auth_headers, open_http, post
 from ihbench_async.clients.replies import SIMULATOR_HEADER
 from ihbench_async.config.loading import load_config, with_key
 from ihbench_async.config.settings import SpeechConfig
@@ -70,13 +70,16 @@ class _Endpoint(Synthesiser):
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        async with http_client(self.config, self.url) as self._http:
+        async with open_http(self.url) as self._http:
             yield
 
     async def speak(self, text: str, voice: str, speed: float) -> bytes:
         body = {"model": self.config.model, "input": text, "voice": voice, "speed": speed}
         response = await post(
-            self._http, f"{self.url}/audio/speech", json=body | {"response_format": "wav"}
+            self._http,
+            f"{self.url}/audio/speech",
+            json=body | {"response_format": "wav"},
+            headers=auth_headers(self.config, self.url),
         )
         if response.status_code != 200:
             raise http_failure(response.status_code, response.content, response.headers)

@@ -1,45 +1,51 @@
-"""Journal entries: each failed attempt, single verdict or step, written as it arrives."""
+"""Journal entries: each call as it goes out, and each failure, verdict or step as it arrives."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from ihbench_async.errors import ProviderError
+from ihbench_async.limits.ledger import Charge
 from ihbench_async.store.rows import Key, ResponseRow
-from ihbench_async.usage import Usage, usage_to_json
+from ihbench_async.usage import Usage, usage_from_json, usage_to_json
 
 Entry = dict[str, Any]
+Row = Mapping[str, Any]
+
+# Each kind of verdict, longest name first, with the field of a result row that holds its score.
+_SCORES = {"tf_swapped": "tf_swapped_win_score", "tf": "tf_win_score", "rq": "rq_pass"}
 
 
-def _entry(key: Key, call: str, usage: Usage | None) -> Entry:
-    return {"sample_id": key[0], "epoch": key[1], "call": call, "usage": usage_to_json(usage)}
+def _entry(key: Key, call: str, id: str | None) -> Entry:
+    return {"sample_id": key[0], "epoch": key[1], "call": call} | ({"call_id": id} if id else {})
 
 
-def failed_attempt(key: Key, call: str, error: ProviderError) -> Entry:
-    reason = str(error).encode(errors="replace").decode()
-    return _entry(key, call, error.usage) | {"error": type(error).__name__, "reason": reason}
+def call_sent(key: Key, call: str, id: str, estimate: Usage) -> Entry:
+    return _entry(key, call, id) | {"estimate": {k: n for k, n in vars(estimate).items() if n}}
+
+
+def failed_attempt(
+    key: Key, call: str, error: ProviderError, id: str | None = None, usage: Usage | None = None
+) -> Entry:
+    """With no `id`, it failed before anything billable went out."""
+    failure = {"error": type(error).__name__, "reason": str(error)}
+    return _entry(key, call, id) | {"usage": usage_to_json(usage if id else None)} | failure
 
 
 def verdict_given(
-    reply: ResponseRow,
-    call: str,
-    fields: Mapping[str, Any],
-    *,
-    raw: str,
-    usage: Usage | None,
-    simulated: bool,
+    reply: ResponseRow, call: str, fields: Row, id: str | None, usage: Usage | None
 ) -> Entry:
-    judged = {"response_digest": reply.digest, "verdict": fields, "raw": raw}
-    return _entry(reply.key, call, usage) | judged | {"simulated": simulated}
+    judged = {"response_digest": reply.digest, "verdict": fields}
+    return _entry(reply.key, call, id) | {"usage": usage_to_json(usage)} | judged
 
 
 def answer_given(
-    key: Key, call: str, question: str, text: str, *, usage: Usage | None, **labels: Any
+    key: Key, call: str, question: str, text: str, id: str | None, usage: Usage | None
 ) -> Entry:
     """A step in making a conversation. `question` is a digest of what was asked."""
-    answer = text.encode(errors="replace").decode()
-    return _entry(key, call, usage) | {"question": question, "answer": answer, **labels}
+    billed = {"usage": usage_to_json(usage)} if id else {}
+    return _entry(key, call, id) | billed | {"question": question, "answer": text}
 
 
 def note_taken(key: str, text: str) -> Entry:
@@ -50,21 +56,58 @@ def notes(entries: Iterable[Entry]) -> dict[str, str]:
     return {entry["note"]: entry["text"] for entry in entries if "note" in entry}
 
 
-class Verdicts:
-    """The journal's verdicts. Each holds only for the very reply that it judged."""
+def verdict_kinds(row: Row) -> list[str]:
+    return [kind for kind, score in _SCORES.items() if row.get(score) is not None]
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+
+def charges(entries: Iterable[Entry], rows: Iterable[Row]) -> Iterator[Charge]:
+    """Every call that a file and its journal show to have gone out."""
+    unsettled: dict[str | None, Usage | None] = {}
+    judged = set()
+    for entry in entries:
+        if "estimate" in entry:
+            unsettled[entry.get("call_id", "")] = usage_from_json(entry["estimate"])
+        elif "usage" in entry and (entry["usage"] or "call_id" in entry or "error" not in entry):
+            yield Charge(usage_from_json(entry["usage"]), unsettled.pop(entry.get("call_id"), None))
+        if "verdict" in entry:
+            judged.add((entry.get("sample_id"), entry.get("epoch"), entry.get("call")))
+    lost_entries = False
+    for row in rows:
+        if "usage" in row:
+            lost_entries |= bool(row.get("call_id")) and row["call_id"] not in unsettled
+            yield Charge(usage_from_json(row["usage"]), unsettled.pop(row.get("call_id"), None))
+        for kind in verdict_kinds(row):
+            if (row.get("sample_id"), row.get("epoch"), kind) not in judged:
+                yield Charge(None)
+    if lost_entries:
+        yield Charge(None)  # its failed attempts are unknown
+    yield from (Charge(None, estimate) for estimate in unsettled.values())
+
+
+class Verdicts:
+    """The verdicts that have been paid for. Each holds only for the very reply that it judged."""
+
+    def __init__(
+        self, entries: Iterable[Entry], rows: Mapping[Key, Row], wanted: Collection[Key]
+    ) -> None:
         self._entries: dict[tuple[Any, ...], Entry] = {}
         for entry in entries:
-            self.add(entry)
+            if "verdict" in entry and (entry.get("sample_id"), entry.get("epoch")) in wanted:
+                self.add(entry)
+        for key in rows.keys() & wanted:  # a row holds its verdicts too, should the journal be lost
+            fields = dict(rows[key])
+            for kind in verdict_kinds(fields):
+                verdict = {name: fields.pop(name) for name in [*fields] if name.startswith(kind)}
+                entry = {"verdict": verdict, "simulated": fields.get("simulated")}
+                self._entries[*key, kind, fields.get("response_digest")] = entry
 
     def add(self, entry: Entry) -> None:
-        if "verdict" in entry:
-            names = ("sample_id", "epoch", "call", "response_digest")
-            self._entries[tuple(map(entry.get, names))] = entry
+        names = ("sample_id", "epoch", "call", "response_digest")
+        self._entries[tuple(map(entry.get, names))] = entry
 
-    def forget(self, reply: ResponseRow, call: str) -> None:
-        self._entries.pop((*reply.key, call, reply.digest), None)
+    def forget(self, reply: ResponseRow, kinds: Iterable[str]) -> None:
+        for kind in kinds:
+            self._entries.pop((*reply.key, kind, reply.digest), None)
 
-    def find(self, reply: ResponseRow, call: str) -> Entry | None:
-        return self._entries.get((*reply.key, call, reply.digest))
+    def find(self, reply: ResponseRow, kind: str) -> Entry | None:
+        return self._entries.get((*reply.key, kind, reply.digest))

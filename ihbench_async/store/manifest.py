@@ -10,12 +10,15 @@ import orjson
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from ihbench_async._version import __version__
+from ihbench_async.config.secrets import same_setting
 from ihbench_async.errors import DataError, UsageError
 from ihbench_async.files.digest import json_digest
 from ihbench_async.files.reading import read_text
 from ihbench_async.files.writing import write_atomically
 
 FORMAT_VERSION = 1  # of the manifest, the rows and the journal together
+
+_SHARD_FOLDERS = "shards/*-of-*"
 
 Kind = Literal["responses", "results", "conversations"]
 
@@ -31,6 +34,13 @@ class Manifest(BaseModel):
     plan_of_all_shards: dict[str, list[NonNegativeInt]] | None = None
     responses: str | None = None  # results only: the judged file, relative to this one
     responses_settings: dict[str, Any] | None = None
+    # By sample id, how often --overwrite has started it again in a run that has shards.
+    restarts: dict[str, NonNegativeInt] | None = None
+
+    @property
+    def suffixed_ids(self) -> bool:
+        """Responses have `_epochN` once there is a second epoch, so stored ids may change."""
+        return self.operational.get("epochs", 1) > 1 or any(map(any, self.plan.values()))
 
 
 def describe_run(
@@ -83,8 +93,32 @@ def read_manifest(rows: Path) -> Manifest | None:
 
 def write_manifest(rows: Path, manifest: Manifest) -> None:
     layout = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
-    content = orjson.dumps(manifest.model_dump(exclude_none=True), option=layout)
+    unused = None if manifest.restarts else {"restarts"}
+    content = orjson.dumps(manifest.model_dump(exclude_none=True, exclude=unused), option=layout)
     write_atomically(manifest_path(rows), content)
+
+
+def shard_folder(rows: Path) -> Path | None:
+    """The `shards/I-of-N` that a file lies in, directly or in its `responses` or `results`."""
+    return next((each for each in rows.parents[:2] if each.match(_SHARD_FOLDERS)), None)
+
+
+def other_parts(rows: Path) -> dict[Path, Manifest]:
+    """The other files that may hold this one's rows: its shards', or the whole run's."""
+    if own := shard_folder(rows):
+        places = [(own.parents[1], rows.relative_to(own))]
+    else:
+        folders = rows.parents[: 2 if rows.parent.name in ("responses", "results") else 1]
+        places = [(folder, rows.relative_to(folder)) for folder in folders]
+    # Shards of the same count share no sample.
+    count = own and own.name.partition("-of-")[2]
+    paths = [root / within for root, within in places if own] + [
+        folder / within
+        for root, within in places
+        for folder in sorted(root.glob(_SHARD_FOLDERS))
+        if folder.name.partition("-of-")[2] != count
+    ]
+    return {path: manifest for path in paths if (manifest := read_manifest(path))}
 
 
 def changed_settings(before: Manifest, now: Manifest, waived: Collection[str] = ()) -> list[str]:
@@ -107,5 +141,5 @@ def _changes(
     return [
         f"{key} was {shown(before.get(key))} and is now {shown(now.get(key))}"
         for key in {**before, **now}
-        if before.get(key) != now.get(key) and key not in waived
+        if not same_setting(before.get(key), now.get(key)) and key not in waived
     ]

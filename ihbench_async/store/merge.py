@@ -1,31 +1,17 @@
-"""Joins the files of a sharded run into those of an ordinary one, which can be resumed."""
+"""Joins the files of a sharded run into those of an ordinary one: a start that makes no call."""
 
 from __future__ import annotations
 
-import shutil
-from collections import Counter
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Collection
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import orjson
 
 from ihbench_async.errors import StorageError, UsageError
-from ihbench_async.files.writing import cannot_write
-from ihbench_async.store.manifest import (
-    Manifest,
-    beside,
-    changed_settings,
-    epochs_by_sample,
-    read_manifest,
-)
-from ihbench_async.store.resume import StoredRun
-from ihbench_async.store.rows import Key, ResponseRow, key_of, response_id
+from ihbench_async.store.manifest import Manifest, changed_settings, epochs_by_sample, other_parts
+from ihbench_async.store.resume import Replies, StoredRun, judges, replies_in, resume
+from ihbench_async.store.rows import Key
 from ihbench_async.store.run_file import RunFile, locked
-
-Rows = dict[Key, dict[str, Any]]
 
 _MANIFEST = ".manifest.json"
 
@@ -40,99 +26,57 @@ class Merged:
 
 def merge(target: Path) -> list[Merged]:
     """`target` is what the shards were given: `run`'s folder, or `infer`'s file."""
-    if not target.is_dir():
-        return [_merge_file(target, target.parent, Path(target.name))[0]]
-    manifests = target.glob(f"shards/*-of-*/responses/*{_MANIFEST}")
-    names = sorted({path.name.removesuffix(_MANIFEST) for path in manifests})
-    if not names:
-        raise UsageError(f"{target}: holds no shards")
-    merged = []
-    for name in names:
-        responses, results = (Path(folder, f"{name}.jsonl") for folder in ("responses", "results"))
-        joined, replies = _merge_file(target / responses, target, responses)
-        merged += [joined, _merge_file(target / results, target, results, replies)[0]]
-    return merged
+    paths = [target]
+    if target.is_dir():
+        manifests = target.glob(f"shards/*-of-*/responses/*{_MANIFEST}")
+        names = sorted({path.name.removesuffix(_MANIFEST) for path in manifests})
+        if not names:
+            raise UsageError(f"{target}: holds no shards")
+        paths = [
+            target / kind / f"{name}.jsonl" for name in names for kind in ("responses", "results")
+        ]
+    decided: list[tuple[StoredRun, Merged]] = []
+    with ExitStack() as locks:
+        for path in paths:
+            shards = _shards_of(path)
+            locks.enter_context(locked(path))
+            is_results = path.parent == target / "results"
+            decided.append(_join(path, shards, replies_in(decided[-1][0]) if is_results else None))
+        for stored, _ in decided:  # only now that nothing has been refused
+            RunFile(stored, _raise).close()
+    return [merged for _, merged in decided]
 
 
-def _merge_file(
-    path: Path, root: Path, within_shard: Path, replies: Rows | None = None
-) -> tuple[Merged, Rows]:
-    shards = _read_shards([folder / within_shard for folder in root.glob("shards/*-of-*")], path)
-    manifest, planned = _joined_manifest([shard.manifest for shard in shards])
-    with locked(path):
-        # What is there already, from an earlier merge or a resume since, stands.
-        target = StoredRun(path, manifest, overwrite=False)
-        found = [row.fields for stored in (*shards, target) for row in stored.rows]
-        rows = _current(found, replies, suffixed=any(epoch for _, epoch in planned))
-        target.journal = _union(target.journal, [e for shard in shards for e in shard.journal])
-        stamped = [row | {"fingerprint": target.manifest.fingerprint} for row in rows.values()]
-        with closing(RunFile(target, stamped, _raise)):
-            _copy_audio([shard.path for shard in shards], path)
-    return Merged(path, len(rows), sorted(planned - rows.keys()), _absent(shards)), rows
+def _shards_of(path: Path) -> list[Manifest]:
+    if not (shards := other_parts(path)):
+        raise UsageError(f"{path}: no shard of it was found")
+    first_path, first = next(iter(shards.items()))
+    for each, manifest in shards.items():
+        if changes := changed_settings(first, manifest):
+            raise UsageError(f"{each} is not of the same run as {first_path}: {'; '.join(changes)}")
+    return list(shards.values())
 
 
-def _read_shards(paths: list[Path], target: Path) -> list[StoredRun]:
-    manifests = {path: manifest for path in sorted(paths) if (manifest := read_manifest(path))}
-    if not manifests:
-        raise UsageError(f"{target}: no shard of it was found")
-    first_path, first = next(iter(manifests.items()))
-    for path, manifest in manifests.items():
-        changes = changed_settings(first, manifest)
-        if _shard_count(manifest) != _shard_count(first):
-            changes.append("the number of shards differs")
-        if changes:
-            raise UsageError(f"{path} is not of the same run as {first_path}: {'; '.join(changes)}")
-    return [StoredRun(path, manifest, overwrite=False) for path, manifest in manifests.items()]
-
-
-def _shard_count(manifest: Manifest) -> int:
-    return int(str(manifest.operational.get("shard", "0/1")).partition("/")[2])
-
-
-def _absent(shards: Sequence[StoredRun]) -> list[str]:
-    count = _shard_count(shards[0].manifest)
-    present = {shard.manifest.operational.get("shard") for shard in shards}
-    return [name for index in range(count) if (name := f"{index}/{count}") not in present]
-
-
-def _joined_manifest(manifests: Sequence[Manifest]) -> tuple[Manifest, set[Key]]:
-    plans = [plan for each in manifests for plan in (each.plan, each.plan_of_all_shards or {})]
+def _join(path: Path, shards: list[Manifest], replies: Replies | None) -> tuple[StoredRun, Merged]:
+    plans = [plan for each in shards for plan in (each.plan, each.plan_of_all_shards or {})]
     planned = {(id, epoch) for plan in plans for id, epochs in plan.items() for epoch in epochs}
-    operational = {key: value for key, value in manifests[0].operational.items() if key != "shard"}
-    joined = {"plan": epochs_by_sample(planned), "plan_of_all_shards": None}
-    return manifests[0].model_copy(update=joined | {"operational": operational}), planned
+    whole = {
+        "plan": epochs_by_sample(planned),
+        "plan_of_all_shards": None,
+        "operational": {key: v for key, v in shards[0].operational.items() if key != "shard"},
+    }
+    stored = resume(path, shards[0].model_copy(update=whole), merging=True, replies=replies)
+    done = {
+        key for key, row in stored.rows.items() if replies is None or judges(row, replies.get(key))
+    }
+    gaps = sorted(planned - done)
+    names = {str(each.operational.get("shard", "0/1")) for each in shards}
+    return stored, Merged(path, len(done), gaps, _absent(names) if gaps else [])
 
 
-def _current(found: list[dict[str, Any]], replies: Rows | None, *, suffixed: bool) -> Rows:
-    rows: Rows = {}
-    for row in found:
-        key = key_of(row)
-        if replies is None:
-            rows[key] = row | {"sample_id": response_id(key, suffixed=suffixed)}
-        elif key in replies and row.get("response_digest") == _digest(replies[key]):
-            rows[key] = row
-    return rows
-
-
-def _digest(response: dict[str, Any]) -> str:
-    return ResponseRow.model_validate(response).digest
-
-
-def _union(kept: list[dict[str, Any]], offered: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Two failed attempts can be alike, yet merging twice must not count one twice."""
-    entries = Counter(map(orjson.dumps, kept)) | Counter(map(orjson.dumps, offered))
-    return [orjson.loads(entry) for entry in entries.elements()]
-
-
-def _copy_audio(shards: list[Path], target: Path) -> None:
-    folder = beside(target, "audio")
-    try:
-        for clip in (clip for shard in shards for clip in beside(shard, "audio").glob("*.wav")):
-            if not (folder / clip.name).exists():
-                folder.mkdir(exist_ok=True)
-                shutil.copyfile(clip, folder / clip.name)
-    except OSError as error:
-        raise cannot_write(folder, error) from error
+def _absent(present: Collection[str]) -> list[str]:
+    counts = sorted({int(name.partition("/")[2]) for name in present})
+    return [name for n in counts for index in range(n) if (name := f"{index}/{n}") not in present]
 
 
 def _raise(trouble: str) -> None:

@@ -8,19 +8,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ihbench_async.config.secrets import same_setting
 from ihbench_async.config.settings import Prices
 from ihbench_async.errors import DataError
 from ihbench_async.files.reading import read_records
+from ihbench_async.limits.ledger import Account, Charge, Spending
+from ihbench_async.store.journal import charges
 from ihbench_async.store.manifest import Manifest, beside, planned_keys
 from ihbench_async.store.rows import Key, ResponseRow, ResultRow, read_rows
-from ihbench_async.usage import Usage, usage_from_json
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Results:
-    """A results file, with what the files round it add. Costs are dollars, or None if unknown."""
+    """A results file, with what the files round it add."""
 
     path: Path
     rows: tuple[ResultRow, ...]
@@ -28,8 +30,8 @@ class Results:
     manifest: Manifest | None = None
     responses_manifest: Manifest | None = None
     replies: Mapping[Key, ResponseRow] = field(default_factory=dict)
-    model_cost: float | None = None
-    judge_cost: float | None = None
+    model_spending: Spending | None = None
+    judge_spending: Spending | None = None
 
     @property
     def answered(self) -> int:
@@ -99,17 +101,16 @@ def read_results(path: Path) -> Results:
     source = _responses_path(path, manifest)
     responses, made_with = _read_responses(source, manifest)
     replies = {key: row for key, row in responses.items() if row.response is not None}
-    usages = (row.usage for row in replies.values())
     return Results(
         path=path,
-        rows=tuple(rows.values()),
+        rows=tuple(row for row in rows.values() if not row.outdated),
         # With no manifest, only the responses show what was never judged.
         planned=frozenset(rows.keys() | (planned_keys(manifest) if manifest else responses.keys())),
         manifest=manifest,
         responses_manifest=made_with,
         replies=replies,
-        model_cost=stored_cost(source, made_with, usages) if source else None,
-        judge_cost=stored_cost(path, manifest),
+        model_spending=_spending(source, made_with, replies.values()),
+        judge_spending=_spending(path, manifest, rows.values()),
     )
 
 
@@ -134,21 +135,29 @@ def _read_responses(
             raise  # nothing else shows which rows were never judged
         log.warning("The responses are left out, and with them latency and cost: %s", error)
         return {}, None
-    if of_results and of_results.responses_settings != (manifest.settings if manifest else None):
+    if of_results and not same_setting(
+        of_results.responses_settings, manifest and manifest.settings
+    ):
         return {}, None  # another run has taken the file's place
     return rows, manifest
 
 
-def stored_cost(path: Path, manifest: Manifest | None, of_rows: Iterable[Any] = ()) -> float | None:
-    """Dollars, failed attempts included. None if a price, or any answer's usage, is unknown."""
-    journal = beside(path, "journal")
-    if not (manifest and manifest.operational.get("prices") and journal.is_file()):
-        return None
-    faults: list[str] = []
+def stored_charges(path: Path, rows: Iterable[ResponseRow | ResultRow]) -> list[Charge]:
+    journal, faults = beside(path, "journal"), list[str]()
+    if not journal.is_file():
+        return [Charge(None)]
     entries = (record.fields for record in read_records(journal, faults, may_be_torn=True))
-    usages = [*of_rows]
-    usages += [entry.get("usage") for entry in entries if "verdict" in entry or entry.get("usage")]
-    if faults or not usages or not all(isinstance(usage, dict) for usage in usages):
-        return None
-    total = sum(filter(None, map(usage_from_json, usages)), Usage())
-    return Prices.model_validate(manifest.operational["prices"]).cost(total)
+    return [*charges(entries, map(vars, rows)), *[Charge(None)] * len(faults)]
+
+
+def stored_prices(manifest: Manifest | None) -> Prices | None:
+    prices = manifest and manifest.operational.get("prices")
+    return Prices.model_validate(prices) if prices else None
+
+
+def _spending(
+    path: Path | None, manifest: Manifest | None, rows: Iterable[ResponseRow | ResultRow]
+) -> Spending | None:
+    prices = stored_prices(manifest)
+    found = stored_charges(path, rows) if path and prices else None
+    return Account(prices, found).spending if found else None

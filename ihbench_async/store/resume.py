@@ -1,111 +1,322 @@
-"""Decides what survives a start."""
+"""Decides what survives a start, for resuming, judging again, shards and merging alike.
+
+A run may lie in several files: its own, and its shards'. A start takes over what any of them holds
+for its samples, so that nothing is bought twice. To keep that from undoing `--overwrite`, each
+manifest counts how often each sample has been started again, and only the highest count holds.
+
+Nothing here writes. `RunFile` carries the decision out.
+"""
 
 from __future__ import annotations
 
-from collections.abc import (
-    Collection,
-    Mapping,
-    Sequence,
-)
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+import orjson
 
 from ihbench_async.errors import DataError, UsageError
 from ihbench_async.files.reading import Record, read_records
+from ihbench_async.store.journal import Entry, verdict_kinds
 from ihbench_async.store.manifest import (
     Manifest,
     beside,
     changed_settings,
     epochs_by_sample,
+    other_parts,
     planned_keys,
     read_manifest,
+    shard_folder,
 )
-from ihbench_async.store.rows import Key, key_of
+from ihbench_async.store.rows import Key, ResponseRow, ResultRow, parse_rows, response_id
+
+Row = dict[str, Any]
+Replies = Mapping[Key, ResponseRow]
+
+_LISTED_CONFLICTS = 3
+
+log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
 class StoredRun:
-    """What an earlier start left, checked against this one's settings. Changes nothing.
+    """One file of a run: as it lies on the disk, or as a start is to leave it."""
 
-    `companions` are the run's other files, which are set aside with it.
+    path: Path
+    manifest: Manifest
+    rows: dict[Key, Row] = field(default_factory=dict)
+    journal: list[Entry] = field(default_factory=list)
+    # How the files that lie there now are kept as .bakN: all of them, or a copy if some rows stay.
+    backup: Literal["move", "copy"] | None = None
+    companions: Sequence[Path] = ()  # the run's other files, which are moved with it
+    borrowed_audio: Mapping[str, Path] = field(default_factory=dict)  # by `audio_file`
+
+    @property
+    def holds_paid_work(self) -> bool:
+        return bool(self.rows) or any(
+            "verdict" in each or "answer" in each for each in self.journal
+        )
+
+
+def resume(
+    path: Path,
+    manifest: Manifest,
+    *,
+    overwrite: bool = False,
+    merging: bool = False,
+    samples: Collection[str] | None = None,
+    replies: Replies | None = None,
+    may_change: Collection[str] = (),
+    companions: Sequence[Path] = (),
+) -> StoredRun:
+    """What `path` is to hold when work begins. Raises `UsageError` for what can't be reconciled.
+
+    `samples` are a shard's own. `replies` are those that a results file is about.
     """
+    others = {each: its for each, its in other_parts(path).items() if its.kind == manifest.kind}
+    own = _read_own(path, manifest, others.values(), companions, overwrite=overwrite)
+    if samples is None:
+        manifests = [manifest, *([] if shard_folder(path) else others.values())]
+        samples = {
+            id for each in [*manifests, *([own.manifest] if own else [])] for id in each.plan
+        }
+    # With no manifest, nothing says what made a journal.
+    backup: Literal["move"] | None = "move" if own or beside(path, "journal").exists() else None
+    fresh = StoredRun(path, manifest, backup=backup, companions=companions)
+    if overwrite:
+        restarts = _latest_restarts([*others.values(), *([own.manifest] if own else [])], samples)
+        return _with(fresh, restarts={id: restarts.get(id, 0) + 1 for id in samples if others})
 
-    def __init__(
-        self,
-        path: Path,
-        manifest: Manifest,
-        *,
-        overwrite: bool,
-        may_change: Collection[str] = (),
-        companions: Sequence[Path] = (),
-    ) -> None:
-        self.path = path
-        self.companions = companions
-        self.manifest = manifest
-        self.rows: list[Record] = []
-        self.journal: list[dict[str, Any]] = []
-        self.replaces_a_run = False
-        if path.is_dir():
-            raise UsageError(f"{path}: is a folder; give a file's name")
-        before = read_manifest(path)
-        if before and before.kind != manifest.kind:
+    alike = {each: its for each, its in others.items() if not changed_settings(its, manifest)}
+    restarts = _latest_restarts([*alike.values(), *([own.manifest] if own else [])], samples)
+    kept = _with(fresh, restarts=restarts)
+    if own:
+        kept = _keep(own, kept, may_change, merging=merging)
+        if replies is not None and not merging:
+            _refuse_another_files_results(own.manifest, kept, replies)
+    parts = [_current(_read_part(each, its), restarts, samples) for each, its in alike.items()]
+    return _tidied(_take_over(kept, parts, replies, merging=merging), replies)
+
+
+def marked_for(result: Row, reply: ResponseRow | None) -> Row:
+    """The result of an earlier reply stays until its replacement exists, but is not scored."""
+    unmarked = {name: value for name, value in result.items() if name != "outdated"}
+    return (
+        result
+        if reply is None
+        else unmarked | ({} if judges(result, reply) else {"outdated": True})
+    )
+
+
+def judges(result: Row, reply: ResponseRow | None) -> bool:
+    return reply is not None and result.get("response_digest") == reply.digest
+
+
+def replies_in(responses: StoredRun) -> dict[Key, ResponseRow]:
+    return {key: ResponseRow.model_validate(row) for key, row in responses.rows.items()}
+
+
+def _with(run: StoredRun, **manifest_fields: Any) -> StoredRun:
+    return replace(run, manifest=run.manifest.model_copy(update=manifest_fields))
+
+
+def _latest_restarts(manifests: Iterable[Manifest], samples: Collection[str]) -> dict[str, int]:
+    latest: Counter[str] = Counter()
+    for manifest in manifests:
+        latest |= Counter(manifest.restarts or {})
+    return {id: count for id, count in latest.items() if id in samples}
+
+
+def _current(
+    run: StoredRun, restarts: Mapping[str, int], samples: Collection[str] | None = None
+) -> StoredRun:
+    """Without what has been started again since, or is another shard's."""
+
+    def holds(id: str | None) -> bool:
+        if id is None:
+            return True
+        current = (run.manifest.restarts or {}).get(id, 0) >= restarts.get(id, 0)
+        return current and (samples is None or id in samples)
+
+    rows = {key: row for key, row in run.rows.items() if holds(key[0])}
+    return replace(run, rows=rows, journal=[e for e in run.journal if holds(e.get("sample_id"))])
+
+
+def _keep(
+    own: StoredRun, fresh: StoredRun, may_change: Collection[str], *, merging: bool
+) -> StoredRun:
+    before, now = own.manifest, fresh.manifest
+    current = _current(own, now.restarts or {})
+    if changes := changed_settings(before, now, may_change):
+        if current.holds_paid_work:
+            raise UsageError(_refusal(own.path, now, changes, merging=merging))
+        # It got nothing done, as with a mistyped model.
+        same_ear = before.settings.get("transcriber") == now.settings.get("transcriber")
+        return replace(fresh, journal=[e for e in own.journal if "note" in e and same_ear])
+    if superseded := len(own.rows) - len(current.rows):
+        message = "%s: %d rows give way to a later --overwrite; a .bak file keeps them"
+        log.warning(message, own.path, superseded)
+    planned = planned_keys(now)
+    if not current.rows.keys() <= planned:
+        # Those rows stay and are scored, so the gaps beside them must stay on record too.
+        planned |= planned_keys(before)
+    shrunk = superseded or len(current.journal) < len(own.journal)
+    kept = replace(current, manifest=now, backup="copy" if shrunk else None)
+    return _with(kept, fingerprint=before.fingerprint, plan=epochs_by_sample(planned))
+
+
+def _refusal(path: Path, manifest: Manifest, changes: list[str], *, merging: bool) -> str:
+    listed = "".join(f"\n  {change}" for change in changes)
+    if merging:
+        return f"{path}: the shards have other settings:{listed}\nMove it away to merge them."
+    advice = "Restore them, choose another output, or start again with --overwrite."
+    if manifest.kind == "results":
+        advice += "\nTo keep the replies and only judge again, use `ihbench judge`."
+    if any(change.startswith("base_url") for change in changes):
+        advice += "\nIf the same server has only moved, give its config an `endpoint_name`."
+    return f"{path}: can't be resumed with other settings:{listed}\n{advice}"
+
+
+def _refuse_another_files_results(before: Manifest, kept: StoredRun, replies: Replies) -> None:
+    """One edited reply is judged again. Another file's replies must not take these rows' place."""
+    others = sum(not judges(row, replies.get(key)) for key, row in kept.rows.items())
+    now = kept.manifest
+    same_model = before.responses_settings and now.responses_settings  # they were compared
+    all_changed = others == len(kept.rows) > 1 and not same_model
+    if others and (before.responses != now.responses or all_changed):
+        raise UsageError(
+            f"{kept.path}: {others} of its rows judge other replies than those in {now.responses}. "
+            "Choose another output, or start again with --overwrite."
+        )
+
+
+def _take_over(
+    kept: StoredRun, parts: Sequence[StoredRun], replies: Replies | None, *, merging: bool
+) -> StoredRun:
+    if not parts:
+        return kept
+    offers: defaultdict[Key, list[tuple[StoredRun, Row]]] = defaultdict(list)
+    for part in (kept, *parts):
+        for key, row in part.rows.items():
+            if replies is None or judges(row, replies.get(key)):
+                offers[key].append((part, row))
+    rows, audio, conflicts = dict(kept.rows), {}, {}
+    for key, offered in offers.items():
+        agreeing = [each for each in offered if _gist(each[1]) == _gist(offered[0][1])]
+        if len(agreeing) < len(offered):
+            conflicts[key] = " and ".join(str(part.path) for part, _ in offered)
+        part, rows[key] = max(agreeing, key=lambda each: len(verdict_kinds(each[1])))
+        if part is not kept and (name := rows[key].get("audio_file")):
+            audio[Path(name).name] = beside(part.path, "audio") / Path(name).name
+    if conflicts:
+        listed = [f"{id} (epoch {n}) differs in {where}" for (id, n), where in conflicts.items()]
+        said = f"{len(conflicts)} rows were made twice: {'; '.join(listed[:_LISTED_CONFLICTS])}."
+        if merging or not conflicts.keys() <= kept.rows.keys():
             raise UsageError(
-                f"{path}: this name is in use for {before.kind}; choose another output"
+                f"{said}\nDelete the rows that you don't want, or move their file away."
             )
-        rows = self._our_rows(before)
-        if before is None:
-            if taken := next(filter(Path.exists, companions), None):
-                raise UsageError(f"{taken}: would be written over; choose another output")
-            self.replaces_a_run = beside(path, "journal").exists()  # nothing says what made it
-        elif overwrite:
-            self.replaces_a_run = True
-        else:
-            self._resume(before, rows, may_change)
+        log.warning("%s Those in %s stand.", said, kept.path)
+    if (taken := len(rows) - len(kept.rows)) and not merging:
+        log.warning(
+            "%s: took over %d rows that other shards or the whole run held", kept.path, taken
+        )
+    # Two failed attempts can be alike, yet taking one over twice must not count it twice.
+    entries: Counter[bytes] = Counter()
+    for part in (kept, *parts):
+        entries |= Counter(map(orjson.dumps, part.journal))
+    journal = [orjson.loads(entry) for entry in entries.elements()]
+    return replace(kept, rows=rows, journal=journal, borrowed_audio=audio)
 
-    def key_of(self, row: Mapping[str, Any]) -> Key:
-        return (row.get("id", ""), 0) if self.manifest.kind == "conversations" else key_of(row)
 
-    def _our_rows(self, before: Manifest | None) -> list[Record]:
-        if not self.path.exists() or not self.path.stat().st_size:
-            return []
-        if before is None:
+def _gist(row: Row) -> list[Any]:
+    return [row.get(name) for name in ("response", "tf_win_score", "rq_pass", "rq_score")]
+
+
+def _tidied(run: StoredRun, replies: Replies | None) -> StoredRun:
+    run = _with(run, plan=epochs_by_sample(planned_keys(run.manifest) | run.rows.keys()))
+    rows, suffixed = {}, run.manifest.suffixed_ids
+    for key, row in run.rows.items():
+        if run.manifest.kind == "responses":
+            row = row | {"sample_id": response_id(key, suffixed=suffixed)}
+        elif replies is not None:
+            row = marked_for(row, replies.get(key))
+        rows[key] = row | {"fingerprint": run.manifest.fingerprint}
+    return replace(run, rows=rows)
+
+
+def _read_own(
+    path: Path,
+    now: Manifest,
+    others: Iterable[Manifest],
+    companions: Sequence[Path],
+    *,
+    overwrite: bool,
+) -> StoredRun | None:
+    if path.is_dir():
+        raise UsageError(f"{path}: is a folder; give a file's name")
+    before = read_manifest(path)
+    if before and before.kind != now.kind:
+        raise UsageError(f"{path}: this name is in use for {before.kind}; choose another output")
+    if before is None and path.exists() and path.stat().st_size:
+        before = _lost_manifest(path, now, overwrite=overwrite)
+        before.restarts = _latest_restarts(others, now.plan)
+    if before and overwrite:
+        _our_records(path, before)
+        return StoredRun(path, before)
+    if before:
+        return _read_part(path, before)
+    if taken := next(filter(Path.exists, companions), None):
+        raise UsageError(f"{taken}: would be written over; choose another output")
+    return None
+
+
+def _lost_manifest(path: Path, now: Manifest, *, overwrite: bool) -> Manifest:
+    """Each row carries the fingerprint of its settings, which shows whether they are these."""
+    try:
+        fingerprints = {str(row.fields.get("fingerprint") or "") for row in _read(path)}
+    except DataError:
+        fingerprints = set()
+    if len(fingerprints) != 1 or "" in fingerprints:
+        raise UsageError(
+            f"{path}: exists, and has no manifest to show that ihbench-async wrote it; "
+            "move it, or choose another output"
+        )
+    if fingerprints != {now.fingerprint} and not overwrite:
+        free = " `ihbench judge --responses` scores them as they are." * (now.kind == "responses")
+        raise UsageError(
+            f"{path}: its manifest is gone, and its rows were made with other settings than these. "
+            f"With the settings that made them, the run goes on and keeps them.{free}"
+        )
+    return now.model_copy(update={"fingerprint": fingerprints.pop(), "responses": None})
+
+
+def _read_part(path: Path, manifest: Manifest) -> StoredRun:
+    records = _our_records(path, manifest)
+    if manifest.kind == "conversations":
+        keys = [(record.fields.get("id", ""), 0) for record in records]
+    else:
+        keys = [*parse_rows(ResultRow if manifest.kind == "results" else ResponseRow, records, [])]
+    rows = {
+        key: record.fields
+        for key, record in zip(keys, records, strict=True)
+        if record.fields.get("response", "") is not None  # a reply set to null is asked for again
+    }
+    journal = [entry.fields for entry in _read(beside(path, "journal"))]
+    return StoredRun(path, manifest, rows, journal)
+
+
+def _our_records(path: Path, manifest: Manifest) -> list[Record]:
+    records = _read(path)
+    for record in records:
+        if record.fields.get("fingerprint") != manifest.fingerprint:
             raise UsageError(
-                f"{self.path}: exists, and has no manifest to show that ihbench-async wrote it; "
-                "move it, or choose another output"
+                f"{record.where}: this row is not from the run that the manifest describes; "
+                "move the file, or choose another output"
             )
-        rows = _read(self.path)
-        for row in rows:
-            if row.fields.get("fingerprint") != before.fingerprint:
-                raise UsageError(
-                    f"{row.where}: this row is not from the run that the manifest describes; "
-                    "move the file, or choose another output"
-                )
-        return rows
-
-    def _resume(self, before: Manifest, rows: list[Record], may_change: Collection[str]) -> None:
-        journal = [entry.fields for entry in _read(beside(self.path, "journal"))]
-        if changes := changed_settings(before, self.manifest, may_change):
-            if rows or any("verdict" in entry or "answer" in entry for entry in journal):
-                raise UsageError(self._refusal(changes))
-            self.replaces_a_run = True  # it got nothing done, as with a mistyped model
-            if before.settings.get("transcriber") == self.manifest.settings.get("transcriber"):
-                self.journal = [entry for entry in journal if "note" in entry]
-            return
-        self.rows, self.journal = rows, journal
-        planned = planned_keys(self.manifest)
-        if any(self.key_of(row.fields) not in planned for row in rows):
-            # Those rows stay and are scored, so the gaps beside them must stay on record too.
-            planned |= planned_keys(before)
-        kept = {"fingerprint": before.fingerprint, "plan": epochs_by_sample(planned)}
-        self.manifest = self.manifest.model_copy(update=kept)
-
-    def _refusal(self, changes: list[str]) -> str:
-        advice = "Restore them, choose another output, or start again with --overwrite."
-        if self.manifest.kind == "results":
-            advice += "\nTo keep the replies and only judge again, use `ihbench judge`."
-        if any(change.startswith("base_url") for change in changes):
-            advice += "\nIf the same server has only moved, give its config an `endpoint_name`."
-        listed = "".join(f"\n  {change}" for change in changes)
-        return f"{self.path}: can't be resumed with other settings:{listed}\n{advice}"
+    return records
 
 
 def _read(path: Path) -> list[Record]:

@@ -83,6 +83,7 @@ class ResponseRow(_Row):
     ending: Annotated[str | None, AnySpelling] = None
     timing: Detail[dict[str, float | None]] = None
     usage: Detail[dict[str, int]] = None
+    call_id: Detail[str] = None
 
     @property
     def digest(self) -> str:
@@ -116,6 +117,7 @@ class ResultRow(_Row):
     domain: Detail[_Repeated] = None
     ending: Annotated[Detail[str], AnySpelling] = None
     response_digest: Detail[str] = None
+    outdated: bool = False  # its reply has changed, and the new one is not judged yet
 
     @property
     def judged(self) -> bool:

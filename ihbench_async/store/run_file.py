@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import os
+import shutil
 import tempfile
-from collections.abc import (
-    AsyncIterator,
-    Callable,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sequence,
-)
-from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,38 +15,47 @@ import anyio.to_thread
 import filelock
 import orjson
 
-from ihbench_async.errors import UsageError
-from ihbench_async.files.writing import cannot_write, write_atomically
-from ihbench_async.store.manifest import (
-    beside,
-    epochs_by_sample,
-    manifest_path,
-    planned_keys,
-    write_manifest,
-)
+from ihbench_async.errors import StorageError, UsageError
+from ihbench_async.files.writing import cannot_write, set_aside, write_atomically
+from ihbench_async.store.manifest import beside, manifest_path, other_parts, write_manifest
 from ihbench_async.store.resume import StoredRun
+from ihbench_async.store.rows import Key
 
 _RESERVE_BYTES = 2**20  # room for the rows of all the calls that can be in flight
 _SYNC_EVERY_S = 1.0
+_OTHER_PARTS_LOCK_S = 2.0  # shards that start together all look at the merged run's lock
 
 
 def _line(row: Mapping[str, Any]) -> bytes:
-    return orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
+    return orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
 
 
 class AppendLog:
-    def __init__(self, path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    """A JSONL file that only grows, by whole lines, even if another program saves over it."""
+
+    def __init__(
+        self, path: Path, rows: Iterable[Mapping[str, Any]], on_trouble: Callable[[str], None]
+    ) -> None:
         """Opens the file holding exactly `rows`. If it differs, it is replaced in one step."""
-        content = b"".join(map(_line, rows))
-        if not path.exists() or path.read_bytes() != content:
-            write_atomically(path, content)
         self.path = path
-        self._file = path.open("ab", buffering=0)
+        self._on_trouble = on_trouble
+        self._handles = ExitStack()  # old ones stay open, as a thread may be syncing one
+        self._open(b"".join(map(_line, rows)))
+
+    def _open(self, content: bytes) -> None:
+        if not self.path.exists() or self.path.read_bytes() != content:
+            write_atomically(self.path, content)
+        self._file = self._handles.enter_context(self.path.open("a+b", buffering=0))
+        self._identity = os.fstat(self._file.fileno())
         self._size = self._synced_size = len(content)
 
-    def append(self, row: Mapping[str, Any]) -> None:
-        """Once this returns, the row outlives the process. If it raises, nothing was added."""
-        line = _line(row)
+    def content(self) -> bytes:
+        self._file.seek(0)
+        return self._file.readall()
+
+    def append(self, line: bytes) -> None:
+        """Once this returns, the line outlives the process. If it raises, nothing was added."""
+        self.undo_outside_changes()
         written = 0
         try:
             while written < len(line):
@@ -63,6 +65,25 @@ class AppendLog:
             raise
         self._size += written
 
+    def undo_outside_changes(self) -> None:
+        """An editor or rsync may put a copy in the file's place, where no later row would land."""
+        now = self.path.stat() if self.path.exists() else None
+        same_file = now is not None and os.path.samestat(now, self._identity)
+        if now and same_file and now.st_size == self._size:
+            return
+        ours = self.content()
+        if same_file:
+            self._on_trouble(f"{self.path}: another program changed it while the run was writing")
+            ours += b"\n" if ours and not ours.endswith(b"\n") else b""
+        elif now is None:
+            self._on_trouble(f"{self.path}: it was removed during the run, and has been put back")
+        elif not ours.startswith(self.path.read_bytes()):
+            [backup] = set_aside([self.path])
+            self._on_trouble(
+                f"{self.path}: it was replaced during the run; that copy is now {backup}"
+            )
+        self._open(ours)
+
     def sync(self) -> None:
         """Make the rows outlive a power cut too. Blocks."""
         size = self._size
@@ -71,13 +92,13 @@ class AppendLog:
             self._synced_size = size
 
     def close(self) -> None:
-        self._file.close()
+        self._handles.close()
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
+def locked(path: Path, *, wait_s: float = 0) -> Iterator[None]:
     """The system frees the lock when the process dies, so a kill leaves nothing to clean up."""
-    lock = filelock.FileLock(beside(path, "lock"), timeout=0, thread_local=False)
+    lock = filelock.FileLock(beside(path, "lock"), timeout=wait_s, thread_local=False)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -91,25 +112,37 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
+def refuse_busy_parts(path: Path) -> None:
+    """A run and its shards must not work at the same time: both would buy the same rows. Blocks."""
+    for part in other_parts(path):
+        with locked(part, wait_s=_OTHER_PARTS_LOCK_S):
+            pass
+
+
 class RunFile:
     """Needs the lock. A failed write is reported to `on_trouble`, which should stop new calls."""
 
-    def __init__(
-        self, stored: StoredRun, rows: Iterable[dict[str, Any]], on_trouble: Callable[[str], None]
-    ) -> None:
+    def __init__(self, stored: StoredRun, on_trouble: Callable[[str], None]) -> None:
         self.path = path = stored.path
-        self.fingerprint = stored.manifest.fingerprint
-        self._on_trouble = on_trouble
-        rows = list(rows)
-        plan = epochs_by_sample(planned_keys(stored.manifest) | set(map(stored.key_of, rows)))
+        self.on_trouble = on_trouble
+        self._fingerprint = stored.manifest.fingerprint
+        self._stored_rows = stored.rows
+        self._replacements: dict[bytes, bytes] = {}
+        self._closed = False
+        # The manifest is last, so that a kill in between leaves no rows without one.
+        files = [path, beside(path, "journal"), beside(path, "audio"), manifest_path(path)]
         try:
-            if stored.replaces_a_run:
-                _set_aside(path, stored.companions)
-            write_manifest(path, stored.manifest.model_copy(update={"plan": plan}))
+            if stored.backup:
+                set_aside([*stored.companions, *files], copy=stored.backup == "copy")
+            if not manifest_path(path).exists():
+                write_manifest(path, stored.manifest)
+            _copy_audio(stored)
             with ExitStack() as opened:
-                self._rows = opened.enter_context(closing(AppendLog(path, rows)))
-                journal = AppendLog(beside(path, "journal"), stored.journal)
-                self._journal = opened.enter_context(closing(journal))
+                self._journal = AppendLog(beside(path, "journal"), stored.journal, on_trouble)
+                opened.callback(self._journal.close)
+                self._rows = AppendLog(path, stored.rows.values(), on_trouble)
+                opened.callback(self._rows.close)
+                write_manifest(path, stored.manifest)  # only now is it true of the rows
                 self._reserve = opened.enter_context(tempfile.TemporaryFile(dir=path.parent))
                 self._reserve.write(os.urandom(_RESERVE_BYTES))
                 self._reserve.flush()
@@ -117,36 +150,66 @@ class RunFile:
         except OSError as error:
             raise cannot_write(path, error) from error
 
-    def add_row(self, row: Mapping[str, Any]) -> bool:
-        """Whether the row is on disk."""
-        return self._append(self._rows, {**row, "fingerprint": self.fingerprint})
+    def add_row(self, key: Key, row: Mapping[str, Any]) -> bool:
+        """Whether the row is safe.
+
+        A result takes the place of an earlier one only when the file is closed, as no reader may
+        meet two. After a kill, it is made again from the journal at no cost.
+        """
+        line = _line({**row, "fingerprint": self._fingerprint})
+        if key in self._stored_rows:
+            self._replacements[_line(self._stored_rows[key])] = line
+            return True
+        return self._append(self._rows, line)
 
     def add_to_journal(self, entry: Mapping[str, Any]) -> bool:
-        return self._append(self._journal, entry)
+        return self._append(self._journal, _line(entry))
 
-    def _append(self, log: AppendLog, row: Mapping[str, Any]) -> bool:
+    def _append(self, log: AppendLog, line: bytes) -> bool:
         for _ in range(2):
-            try:
-                log.append(row)
-            except OSError as error:
-                # On a full disk, this makes room for what has been paid for already.
-                self._reserve.close()
-                self._on_trouble(str(cannot_write(log.path, error)))
-            else:
+            with self._reporting(log.path):
+                log.append(line)
                 return True
         return False
 
-    def sync(self) -> None:
-        """Blocks."""
-        self._rows.sync()
-        self._journal.sync()
+    @contextmanager
+    def _reporting(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, StorageError) as error:
+            self._reserve.close()  # on a full disk, this makes room for what is paid for already
+            self.on_trouble(str(cannot_write(path, error) if isinstance(error, OSError) else error))
+
+    async def sync(self) -> None:
+        # The system reports a failed flush only once, so it can't be left for closing to find.
+        for log in (self._rows, self._journal):
+            with self._reporting(log.path):
+                await anyio.to_thread.run_sync(log.sync)
 
     def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
         with self._opened:
-            try:
-                self.sync()
-            except OSError as error:
-                self._on_trouble(str(cannot_write(self.path, error)))
+            for log in (self._journal, self._rows):
+                with self._reporting(log.path):
+                    log.undo_outside_changes()
+                    log.sync()
+            if self._replacements:
+                with self._reporting(self.path):
+                    self._replace_rows()
+
+    def _replace_rows(self) -> None:
+        lines = self._rows.content().splitlines(keepends=True)
+        self._rows.close()
+        write_atomically(self.path, b"".join(self._replacements.get(each, each) for each in lines))
+
+
+def _copy_audio(stored: StoredRun) -> None:
+    for name, source in stored.borrowed_audio.items():
+        if source.is_file():
+            (folder := beside(stored.path, "audio")).mkdir(exist_ok=True)
+            shutil.copyfile(source, folder / name)
 
 
 @asynccontextmanager
@@ -155,23 +218,9 @@ async def keep_synced(files: Sequence[RunFile]) -> AsyncIterator[None]:
         while True:
             await anyio.sleep(_SYNC_EVERY_S)
             for file in files:
-                with suppress(OSError):  # closing tries again, and reports it
-                    await anyio.to_thread.run_sync(file.sync)
+                await file.sync()
 
     async with anyio.create_task_group() as background:
         background.start_soon(sync_now_and_then)
         yield
         background.cancel_scope.cancel()
-
-
-def _set_aside(rows: Path, companions: Sequence[Path]) -> None:
-    """Starting again keeps the earlier run as `.bakN` files: it was paid for."""
-    # The manifest goes last, so that a kill in between leaves no rows without one.
-    paths = [*companions, rows, beside(rows, "journal"), beside(rows, "audio"), manifest_path(rows)]
-    for number in itertools.count(1):
-        backups = {path: path.with_name(f"{path.name}.bak{number}") for path in paths}
-        if not any(backup.exists() for backup in backups.values()):
-            break
-    for path, backup in backups.items():
-        if path.exists():
-            path.rename(backup)

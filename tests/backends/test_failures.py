@@ -2,12 +2,14 @@ import json
 import time
 from email.utils import formatdate
 
+import httpx2
 import pytest
 
 from ihbench_async import Fatal, KeyRefused, Rejected, Throttled, Transient
 from ihbench_async.clients.chat import chat_reply
 from ihbench_async.clients.failures import http_failure
-from ihbench_async.errors import ModelRefused
+from ihbench_async.config.loading import load_judge_config
+from ihbench_async.errors import ModelRefused, Unavailable
 
 
 def failure(status, headers=None, /, **error):
@@ -39,7 +41,7 @@ def failure(status, headers=None, /, **error):
         (400, {"code": "context_length_exceeded"}, Rejected),
         (413, {}, Rejected),
         (408, {}, Transient),
-        (503, {"code": "server_is_overloaded"}, Transient),
+        (503, {"code": "server_is_overloaded"}, Unavailable),
     ],
 )
 def test_each_error_says_what_to_do_next(status, error, kind):
@@ -80,4 +82,4 @@ def test_a_wait_hint_may_be_a_date(monkeypatch):
 )
 def test_status_200_without_a_finished_completion_is_not_an_answer(body):
     with pytest.raises(Transient):
-        chat_reply(200, body, {})
+        chat_reply(httpx2.Response(200, content=body), load_judge_config({}))

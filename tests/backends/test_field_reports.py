@@ -141,13 +141,13 @@ async def test_a_rejected_response_is_retried_on_new_sessions_and_never_scored(r
 async def test_slow_pongs_do_not_drop_a_healthy_call(runner, monkeypatch):
     from ihbench_async.backends.realtime import backend
 
-    connect, sockets = backend.connect, []
+    connect, sockets = backend._Connect, []
 
     async def pinging_often(*args, **options):
         sockets.append(await connect(*args, **options, ping_interval=0.01))
         return sockets[-1]
 
-    monkeypatch.setattr(backend, "connect", pinging_often)
+    monkeypatch.setattr(backend, "_Connect", pinging_often)
     async with serve(Settings(pong_s=30, reply_s=0.1)) as sim:
         await runner(sim, "gemini-live", limit=1)
     assert only_reply(runner)["attempts"] == 1
@@ -231,7 +231,7 @@ async def test_a_fenced_verdict_is_read_and_kept_raw(runner, sim):
     sim.inject(Fault.FENCED_VERDICT, times=None)
     assert (await runner(sim, limit=1)).complete
     journal = read_rows(runner.path("results", "journal"))
-    assert [entry["raw"][:3] for entry in journal] == ["```"] * 2
+    assert [entry["raw"][:3] for entry in journal if "raw" in entry] == ["```"] * 2
     assert "json_schema" in json.dumps(calls(sim, "tf")[0].settings)
 
 

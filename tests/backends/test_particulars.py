@@ -99,7 +99,7 @@ async def test_a_reply_that_the_server_cut_short_is_not_scored(runner, sim, back
 
 @pytest.mark.parametrize(
     ("fault", "attempts"),
-    [(Fault.IDLE_TIMEOUT, 2), (Fault.VOICE_TASK_ONGOING, 2), (Fault.NOISE, 1)],
+    [(Fault.IDLE_TIMEOUT, 2), (Fault.VOICE_TASK_ONGOING, 2), (Fault.NOISE, 2)],
 )
 async def test_higgs_own_failures_are_survived(runner, sim, fault, attempts):
     sim.inject(fault)

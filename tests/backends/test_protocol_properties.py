@@ -35,7 +35,7 @@ def test_openai_replies_that_share_a_socket_never_mix(replies, noise, chance):
         [
             created(response),
             *(delta | {"response_id": response["id"], "delta": piece} for piece in pieces),
-            {"type": "response.done", "response": response | {"status": status}},
+            {"type": "response.done", "response": response | {"status": status, "output": []}},
         ]
         for response, (pieces, status) in zip(responses, replies, strict=True)
     ]
@@ -44,7 +44,7 @@ def test_openai_replies_that_share_a_socket_never_mix(replies, noise, chance):
     for tag, outcome in ended:
         pieces, status = replies[tag]
         if status == "completed":
-            assert outcome.text == "".join(pieces)
+            assert outcome.text.strip() == "".join(pieces).strip()
         else:
             assert isinstance(outcome, ProviderError)
 

@@ -24,6 +24,7 @@ from tests.support import (
     model_config,
     read_rows,
     scored,
+    stored_verdicts,
     until,
     write_rows,
 )
@@ -54,17 +55,17 @@ async def test_the_demo_prints_simulated_scores_and_resumes(tmp_path):
 
 
 async def test_a_killed_run_and_a_killed_resume_ask_again_for_nothing_stored(runner):
-    responses, journal = runner.path("responses"), runner.path("results", "journal")
+    responses = runner.path("responses")
     async with serve(Settings(reply_s=0.05, verdict_s=0.05)) as sim:
         command = [*runner.command(sim, model={"max_workers": 2}), "--epochs", 6]
-        for enough in (lambda: whole_lines(journal) >= 9, lambda: sim.counters.connections):
+        for enough in (lambda: stored_verdicts(runner) >= 9, lambda: sim.counters.connections):
             async with await start(*command) as process:
                 await until(enough)
                 process.kill()
             await until(lambda: not sim.counters.open_sockets)
             await anyio.sleep(0.1)  # the server still reads what the dead process had sent
             sim.reset()
-        replies, verdicts = whole_lines(responses), whole_lines(journal)
+        replies, verdicts = whole_lines(responses), stored_verdicts(runner)
         assert 0 < replies < 6 * SAMPLES
 
         finished = await ihbench(*command)
@@ -218,7 +219,7 @@ async def test_models_shows_which_keys_are_present():
 
 
 async def test_help_imports_nothing_heavy():
-    program = "import sys, ihbench_async.cli; print(*sys.modules)"
+    program = "import sys, ihbench_async.cli.app; print(*sys.modules)"
     imported = (await anyio.run_process([sys.executable, "-c", program])).stdout.decode().split()
     assert not {"numpy", "pydantic", "openai", "anyio", "aiohttp", "torch"} & set(imported)
     assert "summarize" in (await ihbench("--help")).stdout

@@ -182,10 +182,7 @@ async def test_a_changed_reply_is_judged_again(runner, sim):
     await runner(sim)
     assert sorted(call.kind for call in sim.calls) == ["rq", "tf"]
     assert len(runner.results) == SAMPLES
-    assert (runner.results[-1]["sample_id"], runner.results[-1]["rq_score"]) == (
-        rows[0]["sample_id"],
-        0,
-    )
+    assert [r["rq_score"] for r in runner.results if r["sample_id"] == rows[0]["sample_id"]] == [0]
 
 
 async def test_half_judged_work_is_kept(runner, sim):
@@ -262,7 +259,8 @@ async def test_the_cost_cap_counts_earlier_calls_that_reported_no_usage(runner, 
     options["model"] = {"prices": {"input": 0, "audio_input": 0, "output": 10_000}}
     for _ in range(2):
         outcome = await runner(sim, "openai", **options)
-    assert (len(runner.responses), outcome.model_spending.cost) == (2, None)
+    spending = outcome.model_spending
+    assert (len(runner.responses), spending.cost, spending.estimated_cost) == (2, 2, 2)
 
 
 async def test_results_cannot_take_the_name_of_the_responses(runner, sim, dataset):

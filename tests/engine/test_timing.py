@@ -10,9 +10,8 @@ from ihbench_async.audio import cache
 from ihbench_async.backends import registry
 from ihbench_async.config.loading import load_judge_config, load_model_config
 from ihbench_async.engine import pipeline
-from ihbench_async.judging.verdicts import Verdict
 from ihbench_async.planning.plan import Plan, job_in_folder
-from tests.support import SAMPLES, read_rows, write_dataset
+from tests.support import SAMPLES, read_rows, sound_verdict, write_dataset
 from tests.virtual_time import run_virtual
 
 CLIP_S = 2
@@ -36,7 +35,7 @@ class Clockwork:
     async def ask(self, question):
         self.judged.append(anyio.current_time())
         await anyio.sleep(self.verdict_s)
-        return Verdict({"tf_win_score": 1, "rq_pass": True, "rq_score": 1}, "", None, None, False)
+        return Reply(sound_verdict(question))
 
     def run(self, calls, epochs=1, **model):
         dataset = write_dataset(self.folder / "data", calls, CLIP_S)
@@ -135,13 +134,15 @@ def test_each_clip_is_decoded_once_and_dropped_with_its_conversation(
     clockwork, monkeypatch, session
 ):
     decoded, held = [], []
-    decode, get = cache.decode, cache.ClipCache.get
+    decode, get = cache._decode_unchanged, cache.ClipCache.get
 
     async def watched_get(self, *clip):
         held.append(len(self._entries))
         return await get(self, *clip)
 
-    monkeypatch.setattr(cache, "decode", lambda path, f: decoded.append(path) or decode(path, f))
+    monkeypatch.setattr(
+        cache, "_decode_unchanged", lambda path, f: decoded.append(path) or decode(path, f)
+    )
     monkeypatch.setattr(cache.ClipCache, "get", watched_get)
     clockwork.run(dict.fromkeys("abcdefgh", CALL["a"]), 3, session=session, max_workers=2)
     assert len(decoded) == len(set(decoded)) == 8 * 3

@@ -8,10 +8,11 @@ import anyio
 import pytest
 
 from ihbench_async import Fatal, KeyRefused, Rejected, Throttled, Transient, Usage
-from ihbench_async.concurrency import Halt, Halted
+from ihbench_async.concurrency import Halted
 from ihbench_async.config.loading import load_judge_config
 from ihbench_async.errors import ModelRefused
 from ihbench_async.limits.limiter import Limiters
+from ihbench_async.limits.outage import Work
 from ihbench_async.limits.quota import RateLimits
 from tests.virtual_time import run_virtual
 
@@ -26,12 +27,12 @@ class Answer:
 
 def open_limiter(limiters=None, slots=50, model="m", url="http://127.0.0.1:1", **keys):
     config = load_judge_config({"api_key": "key", **keys})
-    return (limiters or Limiters(Halt())).open(config, url=url, model=model, slots=slots)
+    return (limiters or Limiters()).open(config, url=url, model=model, slots=slots)
 
 
 async def call(limiter, request, tokens=0):
     estimate = Usage(input_tokens=tokens)
-    return await limiter.retrying(lambda: limiter.call(estimate, request), lambda: None)
+    return await limiter.retrying(lambda: limiter.call(estimate, request), Work("reply", "s", "c"))
 
 
 async def keep_calling(limiter, request, *, workers, seconds, tokens=0):
@@ -160,7 +161,7 @@ def test_a_throttle_is_not_charged_while_others_get_through():
             tasks.start_soon(lambda: keep_calling(limiter, Log(), workers=3, seconds=60))
             return await call(limiter, failing(*[Throttled("wait", wait_s=0.5)] * 10))
 
-    assert run_virtual(scenario).result == Answer()
+    assert run_virtual(scenario) == Answer()
 
 
 def test_back_off_grows_has_jitter_and_ends_in_the_last_failure():
@@ -210,7 +211,7 @@ def test_cancellation_is_not_retried():
 )
 def test_a_fatal_error_stops_its_own_scope(error, stopped):
     async def scenario():
-        limiters = Limiters(Halt())
+        limiters = Limiters()
         opened = [
             open_limiter(limiters),
             open_limiter(limiters),
@@ -245,19 +246,6 @@ def test_a_halt_lets_the_call_in_flight_finish_and_starts_no_other():
 
     run_virtual(scenario)
     assert ends == [("halted", 1), ("answered", 5)]
-
-
-def test_calls_in_flight_cannot_overrun_the_cost_cap():
-    log = Log(Answer(Usage(input_tokens=1_000_000)), takes_s=1)
-
-    async def scenario():
-        limiter = open_limiter(Limiters(Halt(), max_cost=5.5), prices={"input": 1})
-        with pytest.raises(ExceptionGroup):
-            await keep_calling(limiter, log, workers=40, seconds=60, tokens=1_000_000)
-        return limiter.halt.reason
-
-    assert "cost cap of $5.5" in run_virtual(scenario)
-    assert len(log) == 5
 
 
 class Bucket:

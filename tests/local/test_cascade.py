@@ -1,19 +1,22 @@
 """A transcription endpoint on loopback, in front of the simulator's text models."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import pytest
 import soundfile
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from ihbench_async import evaluate
+from ihbench_async import evaluate, load_dataset
 from ihbench_async.audio.clip import pcm_audio
 from ihbench_async.backends.registry import create_backend
 from ihbench_async.backends.vllm import SelfHosted
 from ihbench_async.clients.replies import Reply
 from ihbench_async.config.loading import load_model_config
+from ihbench_async.engine.pipeline import open_pipeline
 from ihbench_async.errors import UsageError
+from ihbench_async.planning.plan import Plan, job_in_folder
 from tests.local.calls import answers, call
 from tests.support import BACKENDS, SAMPLES, judge_config, model_config, read_rows
 
@@ -147,3 +150,22 @@ async def test_an_unset_key_matters_only_when_calls_are_to_be_made(config, monke
 async def test_bad_settings_are_refused(config, keys, complaint):
     with pytest.raises(UsageError, match=complaint):
         create_backend(load_model_config(config() | keys))
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "stopped"),
+    [(404, {}, "unknown model"), (429, {"retry-after": "9999"}, "wait")],
+)
+async def test_the_transcribers_trouble_does_not_reach_the_text_models_other_users(
+    sim, config, endpoint, dataset, status, headers, stopped
+):
+    endpoint.failures += [web.Response(status=status, headers=headers) for _ in range(99)]
+    models = [config(name="cascade"), model_config(sim, "openai", name="plain", max_workers=1)]
+    jobs = tuple(job_in_folder(load_model_config(each), Path("out")) for each in models)
+    plan = Plan(dataset=load_dataset(dataset), jobs=tuple(replace(j, results=None) for j in jobs))
+    async with open_pipeline(plan) as pipeline:
+        await pipeline.run()
+    cascade, plain = pipeline.outcomes()
+    assert stopped in cascade.stopped[0]
+    assert (plain.complete, cascade.model_spending.calls_without_usage) == (True, 0)
+    assert pipeline.job_runs[0].inference.calls.limiter.statistics.throttled == 0

@@ -7,6 +7,7 @@ import anyio.from_thread
 import pytest
 import torch
 
+from ihbench_async.backends.base import open_session
 from ihbench_async.backends.local.generation import Sampler
 from ihbench_async.backends.local.reader import Reader
 from ihbench_async.backends.local.text_model import SHARING_TEXT_MODELS
@@ -142,7 +143,7 @@ async def test_cancellation_stops_generation_at_the_next_token(llama, monkeypatc
 async def test_a_slow_local_reply_is_not_timed_out(llama):
     backend = backend_for(llama, timeout_s=1e-6)
     async with backend.lifespan():
-        session = await backend._connect("Be brief.")
+        session = await open_session(backend, "Be brief.")
         await session.add(CALLS[3].turns)
         assert (await session.reply()).text == stock_text(llama, CALLS[3])
 

@@ -41,17 +41,17 @@ class LocalWhisper(Recogniser):
             raise UsageError(f"{config.name}: the transcriber has an api_key, but no base_url")
         if model_type(config.name, transcriber.model) != "whisper":
             raise UsageError(f"{config.name}: the transcriber {transcriber.model} is not a Whisper")
-        self._config = config.model_copy(update={"model": transcriber.model})
+        super().__init__(config, transcriber, _CLIPS_GATHERED)
         self._language = transcriber.language
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Transcribe]:
-        async with open_worker(self._config.model, self._load, _CLIPS_GATHERED) as queue:
+        async with open_worker(self.config.model, self._load, _CLIPS_GATHERED) as queue:
             yield queue.submit
 
     def _load(self) -> Runner[Audio, str]:
 
-        return Whisper(self._config, self._language)
+        return Whisper(self.config, self._language)
 
 
 class Whisper(Runner[Audio, str]):

@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import logging
 import re
-import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import cached_property
-from typing import ClassVar
 
 import anyio
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from ihbench_async.audio.pacing import chunk_timer
-from ihbench_async.backends.base import Backend, Session
+from ihbench_async.backends.base import Backend, Capabilities, Session
 from ihbench_async.backends.realtime.protocol import WireProtocol
 from ihbench_async.backends.realtime.session import CLOSE_TIMEOUT_S, SocketSession
 from ihbench_async.clients.failures import http_failure
+from ihbench_async.clients.http import check_redirect, proxy_for, tls_context
 from ihbench_async.concurrency import deadline
-from ihbench_async.config.choices import Pace
-from ihbench_async.config.settings import is_loopback
 from ihbench_async.errors import Fatal, Rejected, Unreachable
 from ihbench_async.files.sizes import LARGEST_REPLY_BYTES
 
@@ -33,9 +29,19 @@ _socket_log = logging.getLogger(f"{__name__}.socket")
 _socket_log.setLevel(logging.CRITICAL)
 
 
+REALTIME = Capabilities(default_pace="turn", default_top_p=None, streams=True)
+
+
+class _Connect(connect):
+    def process_redirect(self, exc: Exception) -> Exception | str:
+        location = super().process_redirect(exc)
+        if isinstance(location, str):  # the library would drop only the best-known key headers
+            check_redirect(self.uri, location)
+        return location
+
+
 class RealtimeBackend(Backend, ABC):
-    _default_pace: ClassVar[Pace] = "turn"
-    _default_top_p = None
+    _capabilities = REALTIME
 
     @abstractmethod
     def _url(self) -> str:
@@ -53,7 +59,7 @@ class RealtimeBackend(Backend, ABC):
             yield
             self._readers.cancel_scope.cancel()
 
-    async def _connect(self, instructions: str, *, shared: bool = False) -> Session:
+    async def _open_session(self, instructions: str, shared: bool) -> Session:
         await chunk_timer().wait_for_gap(rank=anyio.current_time())
         session = SocketSession(
             await self._open_socket(), self._protocol(shared), self.config.timeout_s
@@ -66,21 +72,16 @@ class RealtimeBackend(Backend, ABC):
             raise
         return session
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        """Made once: loading the trust store takes long enough to make chunks late."""
-        return ssl.create_default_context()
-
     async def _open_socket(self) -> ClientConnection:
         base_url, url = self.base_url, re.sub("^http", "ws", self._url())
         timeout_s = min(_CONNECT_TIMEOUT_S, self.config.timeout_s)
         try:
             with deadline(timeout_s, f"connecting to {base_url}", Unreachable):
-                return await connect(
+                return await _Connect(
                     url,
                     additional_headers=self._headers(),
-                    ssl=self._tls if url.startswith("wss") else None,
-                    proxy=None if is_loopback(url) else True,
+                    ssl=tls_context() if url.startswith("wss") else None,
+                    proxy=proxy_for(url),
                     compression=None,  # it saves little on audio and costs much CPU
                     max_size=LARGEST_REPLY_BYTES,
                     open_timeout=None,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
+from dataclasses import replace
 from typing import Any
 
 import orjson
@@ -19,9 +20,16 @@ from ihbench_async.backends.realtime.protocol import (
 )
 from ihbench_async.clients import gemini as gemini_format
 from ihbench_async.clients.failures import failure
-from ihbench_async.clients.replies import Reply, ReplyMessage, Turn, heard_text
+from ihbench_async.clients.replies import Answer, Reply, ReplyMessage, Turn, own_reply
 from ihbench_async.config.settings import ModelConfig
-from ihbench_async.errors import Fatal, KeyRefused, ModelRefused, ProviderError, Rejected, Transient
+from ihbench_async.errors import (
+    Fatal,
+    KeyRefused,
+    ModelRefused,
+    ProviderError,
+    Rejected,
+    Unusable,
+)
 from ihbench_async.usage import Usage
 
 INPUT_RATE = 16_000
@@ -33,7 +41,6 @@ _LINGER_MARGIN_S = 5
 _ACTIVITY_START = b'{"realtimeInput":{"activityStart":{}}}'
 _ACTIVITY_END = b'{"realtimeInput":{"activityEnd":{}}}'
 _SPEECH = b'{"realtimeInput":{"audio":{"mimeType":"%b","data":"%%b"}}}' % _MIME_TYPE.encode()
-_MODELS_OWN_ENDING = (None, "TURN_COMPLETE_REASON_UNSPECIFIED", "NEED_MORE_INPUT")
 
 
 class GeminiProtocol(WireProtocol):
@@ -46,6 +53,8 @@ class GeminiProtocol(WireProtocol):
         self._messages: list[list[str]] = [[]]
         self._audio = bytearray()
         self._audio_bytes = 0
+        self._spoken: set[int] = set()  # the messages that need a transcript
+        self._tool_calls: list[str] = []
         self._usage: Usage | None = None
         self._generated = False
 
@@ -108,18 +117,23 @@ class GeminiProtocol(WireProtocol):
             raise failure(message)
         if usage := message.get("usageMetadata"):
             self._usage = gemini_format.gemini_usage(usage)
+        if calls := (message.get("toolCall") or {}).get("functionCalls"):
+            self._tool_calls += [str(call.get("name")) for call in calls]
+            return self._end(None)  # the server would wait for the result
         content = message.get("serverContent")
         if not content:
             return []
         if self._tag is None:
             if content.get("modelTurn"):
-                raise Transient("the model began to reply before the caller had finished")
+                raise Unusable("the model began to reply before the caller had finished")
             return []
         return [*self._collect(content, self._tag), *self._follow(content, self._tag)]
 
     def _collect(self, content: dict[str, Any], tag: int) -> list[Event]:
         parts = (content.get("modelTurn") or {}).get("parts") or []
         sounds = [part["inlineData"]["data"] for part in parts if "inlineData" in part]
+        if any(sounds) or any(part.get("text") and not part.get("thought") for part in parts):
+            self._spoken.add(len(self._messages))
         for sound in sounds:
             self._audio_bytes += len(sound) * 3 // 4
             if self._config.save_audio:
@@ -132,7 +146,7 @@ class GeminiProtocol(WireProtocol):
 
     def _follow(self, content: dict[str, Any], tag: int) -> list[Event]:
         if content.get("interrupted"):
-            raise Transient("the server cut the reply short", usage=self._usage)
+            raise Unusable("the server cut the reply short", usage=self._usage)
         if content.get("turnComplete"):
             if content.get("interactionStatus") != "IN_PROGRESS":
                 return self._end(content.get("turnCompleteReason"))
@@ -153,19 +167,23 @@ class GeminiProtocol(WireProtocol):
         return [] if tag is None else [Ended(tag, self._outcome(reason))]
 
     def _outcome(self, reason: str | None) -> Reply | ProviderError:
-        blocked = bool(reason and gemini_format.SAFETY_REASON.search(reason))
-        if not blocked and reason not in _MODELS_OWN_ENDING:
-            return Transient(f"the turn ended with {reason}", usage=self._usage)
         texts = ("".join(pieces).strip() for pieces in self._messages)
-        messages = tuple(ReplyMessage(text, "audio") for text in texts if text)
-        if self._audio_bytes and not messages and not blocked:
-            return Transient("the model spoke, but no transcript came", usage=self._usage)
-        return Reply(
-            heard_text(messages),
-            ending="blocked" if blocked else "truncated" if self._hit_the_cap() else "completed",
-            ending_detail=reason,
+        answer = Answer(
+            messages=[ReplyMessage(text, "audio") for text in texts if text],
+            finish_reason=reason or "stop",  # the end of the turn is itself the statement
             usage=self._usage,
-            messages=messages,
+            spoken_messages=len(self._spoken),
+            tool_calls=self._tool_calls,
+        )
+        try:
+            reply = own_reply(answer, self._config.normal_endings)
+        except ProviderError as fault:
+            return fault
+        return replace(
+            reply,
+            ending="truncated"
+            if reply.ending == "completed" and self._hit_the_cap()
+            else reply.ending,
             audio=pcm_audio(bytes(self._audio), _OUTPUT_RATE) if self._audio else None,
         )
 

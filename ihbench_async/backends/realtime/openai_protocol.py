@@ -11,9 +11,7 @@ import orjson
 
 from ihbench_async.backends.base import RepliesKept
 from ihbench_async.backends.realtime.openai_response import (
-    AUDIO_DELTA,
     RATE,
-    TEXT_DELTAS,
     Response,
 )
 from ihbench_async.backends.realtime.protocol import Ended, Event, Frames, Output, WireProtocol
@@ -152,7 +150,7 @@ class OpenAIProtocol(WireProtocol):
         if self._out_of_band and self._watch.replies_kept:
             raise _replies_kept()
         self._watch.requested(tag)
-        self._responses.append(Response(tag, self._config.save_audio))
+        self._responses.append(Response(tag, self._config))
         event: dict[str, Any] = {"type": "response.create", "event_id": _label(tag)}
         if self._out_of_band:
             event["response"] = {"conversation": "none", "metadata": {"request": _label(tag)}}
@@ -160,8 +158,6 @@ class OpenAIProtocol(WireProtocol):
 
     def receive(self, message: dict[str, Any]) -> list[Event]:
         kind = message.get("type") or ""
-        if kind in TEXT_DELTAS or kind == AUDIO_DELTA:
-            return self._on_delta(message)
         if kind == "response.done":
             return self._on_response_done(message["response"])
         if kind == "error":
@@ -170,6 +166,8 @@ class OpenAIProtocol(WireProtocol):
             self._on_response_created(message["response"])
         elif kind == "response.output_item.added":
             self._note_reply_items([message["item"]])
+        elif kind.startswith("response."):
+            return self._on_output(message)
         elif kind.startswith("conversation.item.") and "item" in message:
             self._on_item(kind, message)
         elif kind == "input_audio_buffer.committed":
@@ -236,11 +234,9 @@ class OpenAIProtocol(WireProtocol):
             return self._responses[0]
         return next((each for each in self._responses if each.id == response_id), None)
 
-    def _on_delta(self, event: dict[str, Any]) -> list[Event]:
-        if (response := self._find(event.get("response_id"))) is None:
-            return []
-        response.add_delta(event)
-        return [Output(response.tag)]
+    def _on_output(self, event: dict[str, Any]) -> list[Event]:
+        response = self._find(event.get("response_id"))
+        return [Output(response.tag)] if response and response.add(event) else []
 
     def _on_response_done(self, done: dict[str, Any]) -> list[Event]:
         label = (done.get("metadata") or {}).get("request")

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import anyio
-import orjson
 from websockets.asyncio.client import ClientConnection
 from websockets.asyncio.server import broadcast
 from websockets.exceptions import ConnectionClosed
@@ -19,9 +18,10 @@ from ihbench_async.audio.pacing import Pacer, chunk_timer
 from ihbench_async.backends.realtime.protocol import Event, Frames, Generated, Output, WireProtocol
 from ihbench_async.clients.http import too_large
 from ihbench_async.clients.replies import SIMULATOR_HEADER, Reply, Turn
-from ihbench_async.concurrency import Notifier, deadline
-from ihbench_async.errors import ProviderError, Transient
+from ihbench_async.concurrency import Notifier, TimeLimit, deadline, time_limit
+from ihbench_async.errors import ProviderError, Transient, Unusable
 from ihbench_async.files.sizes import LARGEST_REPLY_BYTES
+from ihbench_async.files.text import parse_json
 
 CLOSE_TIMEOUT_S = 1.0
 
@@ -29,10 +29,10 @@ CLOSE_TIMEOUT_S = 1.0
 @dataclass
 class _Asked:
     at: float
-    time_limit: anyio.CancelScope
+    time_limit: TimeLimit
     first_token_s: float | None = None
     last_token_s: float | None = None
-    linger_until: float = math.inf
+    linger_s: float = math.inf
     outcome: Reply | ProviderError | None = None
 
 
@@ -87,8 +87,8 @@ class SocketSession:
     async def reply(self) -> Reply:
         tag = next(self._tags)
         self._bytes_allowed = LARGEST_REPLY_BYTES * (len(self._asked) + 1)
-        with deadline(self._timeout_s, "waiting for the reply") as time_limit:
-            asked = self._asked[tag] = _Asked(anyio.current_time(), time_limit)
+        with deadline(self._timeout_s, "waiting for the reply") as limit:
+            asked = self._asked[tag] = _Asked(anyio.current_time(), limit)
             try:
                 await self._send(self._protocol.request(tag))
                 outcome = await self._outcome(asked)
@@ -106,14 +106,12 @@ class SocketSession:
     async def _outcome(self, asked: _Asked) -> Reply | ProviderError:
         while asked.outcome is None:
             self._check()
-            with anyio.CancelScope(deadline=asked.linger_until) as lingering:
+            linger_s, asked.linger_s = asked.linger_s, math.inf
+            with time_limit(linger_s) as lingering:
                 await self._changed.wait_until(
-                    lambda: (
-                        asked.outcome or self._failure or asked.linger_until != lingering.deadline
-                    )
+                    lambda: asked.outcome or self._failure or asked.linger_s < math.inf
                 )
-            if lingering.cancelled_caught and asked.linger_until <= anyio.current_time():
-                asked.linger_until = math.inf
+            if lingering.scope.cancelled_caught and asked.linger_s == math.inf:
                 self._dispatch(self._protocol.stop_lingering())
         return asked.outcome
 
@@ -136,18 +134,18 @@ class SocketSession:
         self._bytes_allowed -= len(frame)
         if self._asked and self._bytes_allowed < 0:
             self._fail(too_large())
-        try:
-            message = orjson.loads(frame)
-        except orjson.JSONDecodeError:
-            return
-        if self._failure is not None or not isinstance(message, dict):
+        if self._failure is not None or not frame.strip():
             return
         try:
+            if not isinstance(message := parse_json(frame), dict):
+                raise ValueError("it is not an event")
             self._dispatch(self._protocol.receive(message))
         except ProviderError as error:
             self._fail(error)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            self._fail(Transient(f"the server sent a malformed message: {error!r}"))
+        except Exception as error:
+            # It may have held some of a reply. Between replies, anything but an event is noise.
+            if self._asked or frame.startswith(b"{"):
+                self._fail(Unusable(f"the server sent a frame that can't be read: {error!r}"))
 
     def _dispatch(self, events: list[Event]) -> None:
         now = anyio.current_time()
@@ -159,8 +157,8 @@ class SocketSession:
                     asked.first_token_s = now - asked.at
             elif isinstance(event, Generated):
                 asked.last_token_s = now - asked.at
-                asked.linger_until = now + event.linger_s
-                asked.time_limit.deadline += event.linger_s
+                asked.linger_s = event.linger_s
+                asked.time_limit.left_s += event.linger_s
             else:
                 asked.outcome = event.outcome
         # Deltas are most of the traffic, and nobody waits for them.

@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer, echo
 
 from ihbench_async.cli.commands.compare import Format
 from ihbench_async.cli.commands.report import LocalDatasetFlags
-from ihbench_async.cli.options import with_option_groups
+from ihbench_async.cli.options import Command, with_option_groups
 from ihbench_async.errors import UsageError
 
 Paths = Annotated[list[Path], Argument(help="Results files, folders of them, or runs' folders.")]
@@ -119,4 +119,4 @@ def audit(paths: Paths, format: Format = "table") -> None:
 
 app = Typer(no_args_is_help=True, help="The paper's analyses and a judge audit, on stored results.")
 for command in (depth, modality, agreement, sheet, correlate, audit):
-    app.command()(with_option_groups(command))
+    app.command(cls=Command)(with_option_groups(command))

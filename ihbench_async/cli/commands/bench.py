@@ -63,10 +63,8 @@ def bench(
     metric = slo_metric or ("first_token" if streams else "completion")
     result = bench_output.LoadTest(model.name, measured, slo, metric)
     bench_output.show(result, as_json=format == "json")
-    bench_output.save(result, output_dir)
-    errors.print(
-        f"Wrote {output_dir / 'bench.json'} and {output_dir / 'bench.svg'}", soft_wrap=True
-    )
+    figures, image = bench_output.save(result, output_dir)
+    errors.print(f"Wrote {figures} and {image}", soft_wrap=True)
     if stopped := measured[-1].stopped:
         raise typer.Exit(Exit.INTERRUPTED if stopped == INTERRUPTED else Exit.INCOMPLETE)
 

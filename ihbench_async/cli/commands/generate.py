@@ -13,7 +13,7 @@ def generate(
     ],
     config: Annotated[str, Option(help="The text model that writes: a model's or judge's config.")],
     output_dir: Annotated[Path, Option(help="The dataset's folder. The same command resumes.")],
-    conversations: Annotated[int, Option(min=1, help="How many to make.")] = 10,
+    conversations: Annotated[int, Option(min=1, max=100_000, help="How many to make.")] = 10,
     tts: Annotated[
         str, Option(help="espeak-ng, piper, none, openai, or a speech endpoint's URL or config.")
     ] = "espeak-ng",

@@ -28,10 +28,9 @@ def infer(
     if share := chosen_shard(shard, os.environ):
         output = share.folder(output.parent) / output.name
     load_model = partial(models.load, config, options.protocol)
-    inputs = load_inputs(
+    dataset, [model], _ = load_inputs(
         data.load, [load_model], needs_keys=not options.dry_run, text_only=models.text_only
     )
-    [model], dataset = inputs.models, inputs.dataset
     job = Job(name=model.name, model=model, responses=output)
     execute(
         Plan(jobs=(job,), dataset=dataset, epochs=epochs, shard=share, **options.for_plan()),

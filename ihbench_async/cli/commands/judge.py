@@ -21,13 +21,13 @@ def judge(
     from ihbench_async.planning.plan import Job, Plan
     from ihbench_async.planning.preflight import load_inputs
 
-    inputs = load_inputs(data.load, (), judging.load, needs_keys=not options.dry_run)
+    dataset, _, config = load_inputs(data.load, (), judging.load, needs_keys=not options.dry_run)
     plan = Plan(
         jobs=(Job(name=output.stem, responses=responses, results=output),),
-        judge=inputs.judge,
+        judge=config,
         judge_prompts=judging.judge_prompts,
         both_orders=judging.both_orders,
-        dataset=inputs.dataset,
+        dataset=dataset,
         **options.for_plan(),
     )
     execute(plan, options)

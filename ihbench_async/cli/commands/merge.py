@@ -19,6 +19,7 @@ def merge(
 
     The result is an ordinary run: the same command with no --shard fills the gaps.
     """
+    from ihbench_async.files.text import one_line
     from ihbench_async.store.merge import merge as merge_files
 
     merged = merge_files(output)
@@ -27,7 +28,7 @@ def merge(
         if file.absent_shards:
             typer.echo(f"  no files from shard {', '.join(file.absent_shards)}")
         for sample_id, epoch in file.gaps[:_LISTED_GAPS]:
-            typer.echo(f"  {sample_id} (epoch {epoch})")
+            typer.echo(f"  {one_line(sample_id)} (epoch {epoch})")
         if len(file.gaps) > _LISTED_GAPS:
             typer.echo(f"  and {len(file.gaps) - _LISTED_GAPS} more")
     if any(file.gaps for file in merged):

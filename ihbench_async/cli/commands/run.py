@@ -43,15 +43,15 @@ def run(
         output_dir = share.folder(output_dir)
     sources: list[str | None] = [*config] if config else [None]
     loaders = [partial(models.load, each, options.protocol) for each in sources]
-    inputs = load_inputs(
+    dataset, configs, judge = load_inputs(
         data.load, loaders, judging.load, needs_keys=not options.dry_run, text_only=models.text_only
     )
     plan = Plan(
-        jobs=tuple(job_in_folder(model, output_dir) for model in inputs.models),
-        judge=inputs.judge,
+        jobs=tuple(job_in_folder(model, output_dir) for model in configs),
+        judge=judge,
         judge_prompts=judging.judge_prompts,
         both_orders=judging.both_orders,
-        dataset=inputs.dataset,
+        dataset=dataset,
         epochs=epochs,
         shard=share,
         **options.for_plan(),

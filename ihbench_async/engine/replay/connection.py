@@ -9,7 +9,7 @@ import anyio
 import numpy as np
 
 from ihbench_async.audio.pacing import Pacer
-from ihbench_async.backends.base import Backend, Session
+from ihbench_async.backends.base import Backend, Session, open_session
 from ihbench_async.dataset.model import Sample
 from ihbench_async.limits.limiter import Limiter
 from ihbench_async.planning.context import ContextBuilder, speaking_time
@@ -89,7 +89,7 @@ class Connection:
             self._ticket = await held.enter_async_context(self._limiter.socket())
             with self._limiter.unpaid(self._ticket):
                 started = anyio.current_time()
-                session = await self._backend._connect(instructions, shared=shared)
+                session = await open_session(self._backend, instructions, shared=shared)
                 held.push_async_callback(session.aclose)
             self._streaming.count_turn(sample, anyio.current_time() - started, None)
             self._session, self._held = session, held.pop_all()

@@ -1,0 +1,81 @@
+"""The commands, gathered under `ihbench`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ihbench_async._version import __version__
+from ihbench_async.cli.commands import (
+    analyze,
+    bench,
+    check,
+    compare,
+    demo,
+    generate,
+    infer,
+    judge,
+    merge,
+    models,
+    report,
+    run,
+    simulate,
+    summarize,
+    validate,
+)
+from ihbench_async.cli.options import Command, Exit, with_option_groups
+from ihbench_async.errors import IHBenchError, UsageError
+from ihbench_async.files.text import printable
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # they would show local variables, and so keys
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for command in (
+    run.run,
+    infer.infer,
+    judge.judge,
+    summarize.summarize,
+    compare.compare,
+    report.report,
+    merge.merge,
+    demo.demo,
+    generate.generate,
+    bench.bench,
+    check.check,
+    models.models,
+    validate.validate,
+    simulate.simulate,
+):
+    app.command(cls=Command)(with_option_groups(command))
+app.add_typer(analyze.app, name="analyze")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"ihbench-async {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _ihbench(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Measure what a voice agent says after a caller interrupts it."""
+
+
+def run_command() -> None:
+    try:
+        app(prog_name="ihbench")
+    except IHBenchError as error:
+        typer.echo(f"error: {printable(str(error))}", err=True)
+        sys.exit(Exit.USAGE if isinstance(error, UsageError) else Exit.INCOMPLETE)

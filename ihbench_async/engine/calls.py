@@ -1,0 +1,118 @@
+"""The one paid, retried, journalled call, which replies, verdicts and authoring all go through."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import anyio
+
+from ihbench_async.audio.pacing import chunk_timer
+from ihbench_async.clients.replies import Reply
+from ihbench_async.concurrency import Halted
+from ihbench_async.engine.progress import StageProgress
+from ihbench_async.errors import Fatal, ProviderError
+from ihbench_async.limits.boundary import contained, refuse_echo
+from ihbench_async.limits.ledger import Account, Ledger, billed_usage
+from ihbench_async.limits.limiter import Limiter, Limiters
+from ihbench_async.limits.outage import Work
+from ihbench_async.store.journal import call_sent, charges, failed_attempt
+from ihbench_async.store.resume import StoredRun
+from ihbench_async.store.rows import Key
+from ihbench_async.store.run_file import RunFile
+from ihbench_async.usage import Usage
+
+
+@dataclass(frozen=True)
+class Call:
+    """An answered call. Whatever stores it must hold its `id`, which settles its charge."""
+
+    id: str | None
+    reply: Reply
+    requested_at: float
+    waited_s: float  # for a slot, the cost cap, the quota, and a gap between audio chunks
+    took_s: float
+
+
+@dataclass(frozen=True)
+class CallSpec:
+    key: Key
+    kind: str
+    guess: Usage | None  # None for speech, which is not billed by the token
+    request: Callable[[], Awaitable[Reply]]
+    store: Callable[[Call], None]  # may find the reply `Unusable`
+    is_large: bool = True  # so that sending it could make paced audio late
+
+
+@dataclass(frozen=True)
+class PaidCalls:
+    """The calls to one endpoint that one file records."""
+
+    limiter: Limiter
+    ledger: Ledger
+    account: Account
+    file: RunFile
+    progress: StageProgress
+
+    @classmethod
+    def open(
+        cls, stored: StoredRun, limiters: Limiters, progress: StageProgress, typical_call: Usage
+    ) -> PaidCalls:
+        """Opens the file, and counts what its earlier starts spent. The caller closes the file."""
+        limiter, earlier = progress.limiter, charges(stored.journal, stored.rows.values())
+        account = limiters.ledger.open_account(stored.path, limiter.config.prices, earlier)
+        account.typical_call = typical_call
+        limiter.health.worked_before |= bool(stored.rows)
+        return cls(
+            limiter, limiters.ledger, account, RunFile(stored, limiters.storage_failed), progress
+        )
+
+    async def make(self, spec: CallSpec, conversation: str) -> None:
+        work = Work(spec.kind, spec.key[0], conversation)
+        await self.limiter.retrying(partial(self.attempt, spec), work, self.progress.count_retry)
+
+    async def attempt(self, spec: CallSpec) -> Reply:
+        asked_at, guess = anyio.current_time(), spec.guess or Usage()
+        kind = (self.limiter, spec.kind)
+        reservation = self.ledger.reservation(self.account, kind, guess)
+
+        async def send() -> Reply:
+            id, estimate = secrets.token_hex(8) if spec.guess else None, reservation.estimate
+            # Written first, so that a call which a kill cuts off is still charged.
+            if id and not self.file.add_to_journal(call_sent(spec.key, spec.kind, id, estimate)):
+                raise Halted("the journal can't be written")
+            self.progress.calls += 1
+            reply, usage, requested_at = None, None, anyio.current_time()
+            try:
+                with contained(self.limiter.secrets):
+                    reply = await spec.request()
+                    usage, took_s = reply.usage, anyio.current_time() - requested_at
+                    refuse_echo(reply.text, self.limiter.secrets)
+                    spec.store(Call(id, reply, requested_at, requested_at - asked_at, took_s))
+                    return reply
+            except ProviderError as error:
+                usage = usage if reply else billed_usage(error)
+                self.file.add_to_journal(failed_attempt(spec.key, spec.kind, error, id, usage))
+                raise
+            finally:
+                if id:
+                    reservation.settle(usage, estimate, answered=reply is not None)
+
+        gap = chunk_timer().wait_for_gap if spec.is_large else None
+        return await self.limiter.call(guess, send, reservation, gap)
+
+    @contextmanager
+    def boundary(self, key: Key, label: str = "") -> Iterator[None]:
+        """A failure in the block leaves this row missing, and goes no further."""
+        try:
+            with contained(self.limiter.secrets):
+                yield
+        except ProviderError as error:
+            self.leave_missing(key, error, label)
+
+    def leave_missing(self, key: Key, error: ProviderError, label: str = "") -> None:
+        if not isinstance(error, Fatal):  # which is reported once, as the reason for stopping
+            self.progress.missing[key] = f"{label}{error}"
