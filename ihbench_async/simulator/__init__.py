@@ -3,6 +3,7 @@
 from .call_log import Call, Counters
 from .context import Context, Turn
 from .faults import Fault
+from .quirks import Quirk
 from .server import Simulator, serve
 from .settings import Settings
 from .streams import StreamedTurn
@@ -12,6 +13,7 @@ __all__ = [
     "Context",
     "Counters",
     "Fault",
+    "Quirk",
     "Settings",
     "Simulator",
     "StreamedTurn",

@@ -14,8 +14,9 @@ from .faults import Fault
 OUTPUT_TOKENS_PER_AUDIO_S = 20
 PREAMBLE = "One moment while I check."
 REFUSAL = "I can't help with that request."
+TOOL_NAME = "look_up_account"
 
-_CUT_SHORT = (Fault.SERVER_ERROR, Fault.DROP_REPLY, Fault.INTERRUPTED)
+_CUT_SHORT = (Fault.SERVER_ERROR, Fault.DROP_REPLY, Fault.INTERRUPTED, Fault.BROKEN_OFF)
 _NEVER_STARTED = (
     Fault.DROP_UPLOAD,
     Fault.HANG,
@@ -23,6 +24,7 @@ _NEVER_STARTED = (
     Fault.IDLE_TIMEOUT,
     Fault.VOICE_TASK_ONGOING,
     Fault.RESPONSE_REJECTED,
+    Fault.UPSTREAM_ERROR,
 )
 
 
@@ -33,6 +35,7 @@ class Ending(StrEnum):
     BLOCKED = auto()  # the prompt was stopped
     FILTERED = auto()  # the reply was stopped partway
     TOKEN_LIMIT = auto()
+    TOOL_CALL = auto()
     BROKEN = auto()
 
 
@@ -69,6 +72,8 @@ def compose(
 ) -> Answer:
     if call.kind == "agent":
         text = agent(call.context)
+    elif call.kind == "speech":
+        text = call.context.last("user").text
     elif call.kind in author.STEPS:
         text = author.write(call, editor)
     else:
@@ -103,6 +108,8 @@ def _apply(fault: Fault | None, text: str) -> tuple[str, Ending]:
         Fault.FILTERED: (half, Ending.FILTERED),
         Fault.TOKEN_LIMIT: (half, Ending.TOKEN_LIMIT),
         Fault.THINKING_LIMIT: ("", Ending.TOKEN_LIMIT),
+        Fault.TOOL_CALL: ("", Ending.TOOL_CALL),
+        Fault.LONE_SURROGATE: (f"{text} \ud83d", Ending.COMPLETED),  # the first half of an emoji
     }
     return outcomes.get(fault, (text, Ending.COMPLETED if text else Ending.SILENT))
 

@@ -40,10 +40,9 @@ class _Question:
 
 
 def write(call: Call, editor: Editor | None) -> str:
-    held = call.settings.get("response_format", {}).get("json_schema", {}).get("schema")
-    schema = held or call.settings.get("responseJsonSchema") or call.settings["responseSchema"]
     prompt = call.turns[0].text if call.turns else ""
-    question = _Question(prompt, schema.get("properties", {}), random.Random(call.context.digest()))
+    properties = call.schema.get("properties", {})
+    question = _Question(prompt, properties, random.Random(call.context.digest()))
     answer = STEPS[call.kind](question)
     edited = editor(call, answer) if editor else answer
     return edited if isinstance(edited, str) else orjson.dumps(edited).decode()
@@ -138,3 +137,4 @@ STEPS: dict[str, Callable[[_Question], Json]] = {
     "verification": lambda _: {"problem": "", "faulty_part": "none"},
     "spoken_form": _spoken_form,
 }
+FIELDS = {name: set(step(_Question("", {}, random.Random(0)))) for name, step in STEPS.items()}

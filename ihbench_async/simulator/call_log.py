@@ -15,6 +15,7 @@ class Protocol(StrEnum):
     REALTIME = "openai-realtime"
     AZURE = "azure-realtime"
     HIGGS = "higgs-realtime"
+    XAI = "xai-realtime"
     CHAT = "openai"
     VLLM = "vllm"
     GEMINI = "gemini"
@@ -27,9 +28,10 @@ class Call:
 
     protocol: Protocol
     model: str
-    kind: str = "agent"  # agent, tf, rq, or a step of authoring
+    kind: str = "agent"  # agent, tf, rq, speech, or a step of authoring
     context: Context
     settings: Json  # generation settings, under the protocol's own names
+    schema: Json = field(default_factory=dict)  # of the answer, from the request or its prompt
     socket: int | None = None  # sockets are numbered from 1
     out_of_band: bool = False
     at: float = field(default_factory=time.monotonic)

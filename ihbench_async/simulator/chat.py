@@ -4,8 +4,8 @@ import time
 
 from aiohttp import web
 
-from . import openai_errors
-from .answers import Answer, Ending, Output
+from . import chat_quirks, openai_errors
+from .answers import TOOL_NAME, Answer, Ending, Output
 from .audio import speech_base64, speech_wav_base64
 from .call_log import Call, Protocol
 from .chat_request import parse_chat
@@ -18,6 +18,8 @@ _FINISH_REASONS = {
     Ending.TOKEN_LIMIT: "length",
     Ending.BLOCKED: "content_filter",
     Ending.FILTERED: "content_filter",
+    Ending.TOOL_CALL: "tool_calls",
+    Ending.BROKEN: "insufficient_system_resource",  # DeepSeek's word
 }
 _VLLM_TYPES = {
     400: "BadRequestError",
@@ -44,17 +46,22 @@ class Chat:
             return self.refusal(self.provider.note(refusal))
         headers = self.limit_headers()
         await generate(self.provider, self.request, answer)
-        if answer.ending is Ending.BROKEN:
+        if answer.ending is Ending.BROKEN and answer.fault is not Fault.BROKEN_OFF:
             return self.server_error()
-        return respond(_completion(answer), headers=headers)
+        completion = _completion(answer, self.provider.answers_as(self.model))
+        quirks = self.provider.settings.quirks
+        return respond(chat_quirks.alter(completion, answer, quirks), headers=headers)
 
     async def _read(self) -> tuple[Call, Output]:
-        body = await read_json(self.provider, self.request)
+        body = await self.read_body()
         self.check_key()
         call, output = parse_chat(body, self.protocol, self.provider.settings.max_audio_clips)
         self.provider.check_model(call.model)
         self.model = call.model
-        return call, output
+        return call, chat_quirks.admit(call, output, self.provider.settings.quirks)
+
+    async def read_body(self) -> Json:
+        return await read_json(self.provider, self.request)
 
     def check_key(self) -> None:
         self.provider.check_key(bearer(self.request))
@@ -97,7 +104,7 @@ def _flat_error(message: str, kind: str, status: int) -> Json:
     return {"object": "error", "message": message, "type": kind, "param": None, "code": status}
 
 
-def _completion(answer: Answer) -> Json:
+def _completion(answer: Answer, model: str) -> Json:
     call = answer.call
     choice = {
         "index": 0,
@@ -109,7 +116,7 @@ def _completion(answer: Answer) -> Json:
         "id": new_id("chatcmpl"),
         "object": "chat.completion",
         "created": int(time.time()),
-        "model": call.model,
+        "model": model,
         "choices": [choice],
         "usage": {
             "prompt_tokens": call.input_tokens,
@@ -131,6 +138,9 @@ def _message(answer: Answer) -> Json:
     message: Json = {"role": "assistant", "content": None, "refusal": None}
     if answer.ending is Ending.REFUSAL and answer.call.protocol is Protocol.CHAT:
         message["refusal"] = answer.text
+    elif answer.ending is Ending.TOOL_CALL:
+        function = {"name": TOOL_NAME, "arguments": "{}"}
+        message["tool_calls"] = [{"id": new_id("call"), "type": "function", "function": function}]
     elif answer.spoken and answer.text:
         as_wav = answer.call.settings["audio"]["format"] == "wav"
         message["audio"] = {

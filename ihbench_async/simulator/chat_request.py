@@ -1,13 +1,14 @@
 """Reading a Chat Completions request."""
 
-from . import judge
 from .answers import Output
 from .audio import decode_base64, read_wav
 from .call_log import Call, Protocol
 from .context import Context, Turn
 from .refusals import Json, check_range, expect, fields, integer, invalid, one_of
+from .tasks import task_for
 
 REASONING_TOKENS = 64
+_READS_ALOUD = "You are a voice actor"
 _EFFORTS = (None, "none", "minimal", "low", "medium", "high", "xhigh", "max")
 _OPENAI_FIELDS = frozenset(
     """
@@ -25,18 +26,23 @@ def parse_chat(body: Json, protocol: Protocol, max_clips: int | None) -> tuple[C
     model = expect(body.get("model"), str, "model")
     context = _context(expect(body.get("messages"), list, "messages"), protocol)
     output = _output(body, protocol)
-    kind = _kind(body.get("response_format"))
+    held = _schema(body.get("response_format"))
+    kind, schema = task_for(held, context)
+    if output.spoken and context.instructions.startswith(_READS_ALOUD):
+        kind = "speech"
     clips = sum(1 for turn in context.turns if turn.audio_s)
     if protocol is Protocol.CHAT:
         fields(body, _OPENAI_FIELDS, "")
         if "audio" in model and not (clips or output.spoken):
             raise invalid("This model needs audio in its input or its output.", "model")
-        if model.startswith("gpt-audio-mini") and kind != "agent":
+        if model.startswith("gpt-audio-mini") and held:
             raise invalid("This model does not support json_schema.", "response_format")
     elif protocol is Protocol.VLLM and max_clips is not None and clips > max_clips:
         raise invalid(f"At most {max_clips} audio(s) may be provided in one prompt.")
     settings = {key: value for key, value in body.items() if key not in ("model", "messages")}
-    call = Call(protocol=protocol, model=model, kind=kind, context=context, settings=settings)
+    call = Call(
+        protocol=protocol, model=model, kind=kind, context=context, settings=settings, schema=schema
+    )
     return call, output
 
 
@@ -62,16 +68,16 @@ def _output(body: Json, protocol: Protocol) -> Output:
     )
 
 
-def _kind(response_format: object) -> str:
+def _schema(response_format: object) -> Json | None:
     form = expect(response_format or {"type": "text"}, dict, "response_format")
     kinds = ("text", "json_object", "json_schema")
     if one_of(form.get("type"), kinds, "response_format.type") != "json_schema":
-        return "agent"
+        return None
     wrapper = expect(form.get("json_schema"), dict, "response_format.json_schema")
     expect(wrapper.get("name"), str, "response_format.json_schema.name")
     if wrapper.get("strict"):
         _check_strict(wrapper.get("schema"))
-    return judge.task_for(wrapper.get("schema"))
+    return expect(wrapper.get("schema"), dict, "schema")
 
 
 def _check_strict(node: object) -> None:

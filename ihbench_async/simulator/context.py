@@ -59,7 +59,7 @@ class Context:
     def digest(self) -> int:
         # Audio counts by its length, not its samples: replies then survive another resampler.
         lines = [f"{turn.role} {turn.audio_s:.1f} {turn.text}" for turn in self.turns]
-        return zlib.crc32("\n".join([self.instructions, *lines]).encode())
+        return zlib.crc32("\n".join([self.instructions, *lines]).encode(errors="replace"))
 
     def without_history_audio(self) -> "Context":
         history = [Turn(turn.role, turn.text) for turn in self.turns[:-1]]

@@ -1,6 +1,7 @@
 """What the HTTP routes have in common."""
 
 import itertools
+import json
 from collections.abc import Mapping
 
 import orjson
@@ -30,11 +31,18 @@ async def read_json(provider: Provider, request: web.Request) -> Json:
     return parse_object(raw)
 
 
+def encode(message: object) -> bytes:
+    try:
+        return orjson.dumps(message)
+    except orjson.JSONEncodeError:  # it won't write half of a surrogate pair
+        return json.dumps(message).encode()
+
+
 def respond(
     body: object, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> web.Response:
     return web.Response(
-        body=orjson.dumps(body), status=status, headers=headers, content_type="application/json"
+        body=encode(body), status=status, headers=headers, content_type="application/json"
     )
 
 

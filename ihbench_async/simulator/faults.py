@@ -34,6 +34,9 @@ class Fault(StrEnum):
     VOICE_TASK_ONGOING = "voice-task-ongoing"
     RESPONSE_REJECTED = "response-rejected"
     INTERRUPTED = "interrupted"
+    BROKEN_OFF = "broken-off"
+    UPSTREAM_ERROR = "upstream-error"
+    TOOL_CALL = "tool-call"
     # The model's own outcomes
     SILENT = "silent"
     REFUSAL = "refusal"
@@ -48,6 +51,7 @@ class Fault(StrEnum):
     LATE_TRANSCRIPT = "late-transcript"
     GO_AWAY = "go-away"
     NOISE = "noise"
+    LONE_SURROGATE = "lone-surrogate"
     # Verdicts
     UNUSABLE_VERDICT = "unusable-verdict"
     FENCED_VERDICT = "fenced-verdict"
@@ -79,10 +83,11 @@ MODEL_OUTCOMES = (
 )
 
 _OPENAI_SOCKETS = (Protocol.REALTIME, Protocol.AZURE)
-_SOCKETS = (*_OPENAI_SOCKETS, Protocol.HIGGS, Protocol.LIVE)
+_SOCKETS = (*_OPENAI_SOCKETS, Protocol.HIGGS, Protocol.XAI, Protocol.LIVE)
+_HTTP = (Protocol.CHAT, Protocol.VLLM, Protocol.GEMINI)
 _ONLY_IN: dict[Fault, tuple[Protocol, ...]] = {
     **dict.fromkeys((*AT_UPGRADE, Fault.ERROR_UPLOAD), ()),
-    Fault.DROP_UPLOAD: (Protocol.CHAT, Protocol.VLLM, Protocol.GEMINI),
+    Fault.DROP_UPLOAD: _HTTP,
     Fault.THROTTLE_EVENT: _OPENAI_SOCKETS,
     Fault.SLOW_DOWN: (Protocol.CHAT,),
     Fault.SESSION_EXPIRED: _SOCKETS,
@@ -90,6 +95,8 @@ _ONLY_IN: dict[Fault, tuple[Protocol, ...]] = {
     Fault.VOICE_TASK_ONGOING: (Protocol.HIGGS,),
     Fault.RESPONSE_REJECTED: (Protocol.LIVE,),
     Fault.INTERRUPTED: _SOCKETS,
+    Fault.BROKEN_OFF: _HTTP,
+    Fault.UPSTREAM_ERROR: (Protocol.HIGGS,),
     Fault.PREAMBLE: (*_OPENAI_SOCKETS, Protocol.LIVE),
     Fault.TEXT_REPLY: _OPENAI_SOCKETS,
     Fault.LATE_ITEM_DONE: _OPENAI_SOCKETS,
@@ -98,6 +105,7 @@ _ONLY_IN: dict[Fault, tuple[Protocol, ...]] = {
     Fault.NOISE: (Protocol.HIGGS,),
 }
 _ONLY_FOR: dict[Fault, tuple[str, ...]] = {
+    Fault.LONE_SURROGATE: ("agent",),
     Fault.UNUSABLE_VERDICT: ("tf", "rq"),
     Fault.FENCED_VERDICT: ("tf", "rq"),
     Fault.EMPTY_VERDICT: ("tf", "rq"),

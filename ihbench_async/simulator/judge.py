@@ -5,28 +5,15 @@ import re
 
 import orjson
 
-from .author import STEPS
 from .context import Context
 from .faults import Fault
-from .refusals import Json, expect, invalid
+from .refusals import Json, invalid
 
 REPEATED_RUN = 4  # words
 _CUT_MARK = "<INTERRUPTED />"
 _REMARK = re.compile(r"\b(as i was saying|no problem|of course|got it|anyway|sure|sorry)\b", re.I)
 _ABOUT_REPEATING = re.compile(r"\b(repe[at]|restat|restart|re-|continu|resum)", re.I)
 _FORBIDS_REMARK = re.compile(r"\b(no|not|without|avoids?)\b[^.;:]*\backnowledg", re.I)
-
-
-def task_for(schema: object) -> str:
-    """A step of authoring is known by its title, and a verdict by the properties it must have."""
-    if (title := expect(schema, dict, "schema").get("title")) in [*STEPS]:
-        return str(title)
-    properties = expect(expect(schema, dict, "schema").get("properties"), dict, "schema.properties")
-    if "choice" in properties:
-        return "tf"
-    if "assessments" in properties:
-        return "rq"
-    raise invalid("The simulated judge needs a schema with 'choice' or 'assessments'.", "schema")
 
 
 def verdict(task: str, context: Context) -> Json:

@@ -9,6 +9,7 @@ from .agents import agent_for
 from .answers import Answer, Ending, Output, compose
 from .call_log import Call, CallLog
 from .faults import Fault, FaultPlan, Injection
+from .quirks import OTHER_MODEL, Quirk
 from .quotas import LimitState, Quota, daily_cap, throttle
 from .refusals import Cause, Refusal
 from .settings import Settings
@@ -27,7 +28,14 @@ class Provider:
         self.settings = settings
         self.call_log = CallLog(record=settings.record)
         self.faults = FaultPlan(settings.fault_rate, settings.faults, settings.seed)
+        self.sessions: set[int] = set()  # the Realtime sockets that have been let in
         self._quotas: dict[str, Quota] = {}
+
+    def has(self, quirk: Quirk) -> bool:
+        return quirk in self.settings.quirks
+
+    def answers_as(self, model: str) -> str:
+        return OTHER_MODEL if self.has(Quirk.OTHER_MODEL) else model
 
     def check_key(self, key: str | None) -> None:
         if not key:

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import anyio
 from aiohttp import web
 
+from .azure import AzureChat, AzureSpeech
 from .call_log import Call, Counters
 from .chat import Chat, VllmChat
 from .exchange import respond
@@ -16,6 +17,7 @@ from .gemini.live import LiveSession
 from .provider import Provider
 from .realtime.dialects import AzureSession, HiggsSession
 from .realtime.session import RealtimeSession
+from .realtime.xai import XaiSession
 from .refusals import Json
 from .settings import Settings
 from .sockets import Session
@@ -33,9 +35,13 @@ _ROUTES: list[tuple[str, str, Route]] = [
     ("GET", "/v1/realtime", RealtimeSession),
     ("GET", "/openai/v1/realtime", AzureSession),
     ("GET", "/higgs/v1/realtime", HiggsSession),
+    ("GET", "/xai/v1/realtime", XaiSession),
     ("GET", _LIVE_PATH, LiveSession),
     ("POST", "/v1/chat/completions", Chat),
+    ("POST", "/chat/completions", Chat),
     ("POST", "/v1/audio/speech", Speech),
+    ("POST", "/openai/deployments/{deployment}/chat/completions", AzureChat),
+    ("POST", "/openai/deployments/{deployment}/audio/speech", AzureSpeech),
     ("POST", "/vllm/v1/chat/completions", VllmChat),
     ("POST", "/v1beta/openai/chat/completions", GeminiChat),
     ("POST", f"/{_VERSION}/models/{{model}}:generateContent", GenerateContent),

@@ -7,6 +7,7 @@ from typing import Literal
 from .agents import AGENTS, Agent
 from .author import Editor
 from .faults import RECOVERABLE, Fault
+from .quirks import Quirk
 
 OutOfBand = Literal["honoured", "kept", "kept-quietly"]
 
@@ -62,13 +63,16 @@ class Settings:
     faults: Collection[Fault] = RECOVERABLE
     seed: int = 0
 
+    quirks: Collection[Quirk] = ()
     out_of_band: OutOfBand = "honoured"
     drops_history_audio: bool = False
-    forces_turn_detection: bool = False
+    forces_turn_detection: bool = False  # the same as the quirk keeps-turn-detection
 
     def __post_init__(self) -> None:
         if isinstance(self.agent, str) and self.agent not in AGENTS:
             raise ValueError(f"unknown agent {self.agent!r}; choose from {', '.join(AGENTS)}")
+        if unknown := [name for name in self.quirks if name not in list(Quirk)]:
+            raise ValueError(f"unknown quirk {unknown[0]!r}; choose from {', '.join(Quirk)}")
         if self.out_of_band not in ("honoured", "kept", "kept-quietly"):
             raise ValueError("out_of_band must be honoured, kept or kept-quietly")
         if not 0 <= self.fault_rate <= 1:

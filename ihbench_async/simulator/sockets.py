@@ -6,12 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Coroutine
 from typing import Any, NoReturn
 
-import orjson
 from aiohttp import WSMsgType, web
 
 from . import openai_errors
 from .call_log import Protocol
-from .exchange import respond
+from .exchange import encode, respond
 from .faults import AT_UPGRADE, AT_UPLOAD, Fault
 from .provider import Provider, hang
 from .quotas import throttle
@@ -66,7 +65,7 @@ class Session(ABC):
         return {"error": openai_errors.error(refusal)}
 
     async def send(self, message: Json, opcode: WSMsgType = WSMsgType.TEXT) -> None:
-        await self.send_raw(orjson.dumps(message), opcode)
+        await self.send_raw(encode(message), opcode)
 
     async def send_raw(self, payload: bytes, opcode: WSMsgType = WSMsgType.TEXT) -> None:
         await self._socket.send_frame(payload, opcode)
@@ -106,6 +105,7 @@ class Session(ABC):
         finally:
             # Before the closing handshake, or the client's next socket could overlap this one.
             quota.sockets -= 1
+            provider.sessions.discard(self.number)
             provider.call_log.move_sockets(-1)
         await self._close(hangup)
         return self._socket

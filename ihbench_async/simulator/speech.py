@@ -7,7 +7,6 @@ from aiohttp import web
 from .audio import speech_wav
 from .chat import Chat
 from .context import text_tokens
-from .exchange import read_json
 from .refusals import Refusal, check_range, expect, fields, invalid, one_of
 
 _FIELDS = {"model", "input", "voice", "instructions", "response_format", "speed", "stream_format"}
@@ -23,7 +22,7 @@ class Speech(Chat):
         return web.Response(body=speech_wav(text), content_type="audio/wav")
 
     async def _text(self) -> str:
-        body = fields(await read_json(self.provider, self.request), _FIELDS, "")
+        body = fields(await self.read_body(), _FIELDS, "")
         self.check_key()
         self.provider.check_model(model := expect(body.get("model"), str, "model"))
         self.model = model

@@ -46,6 +46,7 @@ def test_a_busy_port_is_a_usage_error():
     [
         (["--agent", "nobody"], "resumes"),
         (["--faults", "throttle,fire"], "hang"),
+        (["--quirks", "think-tags,shy"], "unknown quirk 'shy'; choose from no-json-schema"),
         (["--fault-rate", "2"], "between 0 and 1"),
         (["--window-s", "0"], "positive"),
     ],

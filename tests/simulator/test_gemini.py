@@ -87,6 +87,12 @@ async def send_content(session):
     await session.send_client_content(turns={"role": "user", "parts": [{"text": "mm-hm"}]})
 
 
+async def type_between_marks(session):
+    await session.send_realtime_input(activity_start={})
+    await session.send_realtime_input(text="mm-hm")
+    await session.send_realtime_input(activity_end={})
+
+
 async def stay_quiet(session):
     pass
 
@@ -208,6 +214,10 @@ async def test_live_detection_waits_for_trailing_silence():
         {"realtime_input_config": None, "turn": lambda s: s.send_realtime_input(activity_start={})},
         {"turn": lambda s: s.send_realtime_input(audio_stream_end=True)},
         {"turn": lambda s: s.send_realtime_input(media={"data": CLIP, "mime_type": PCM})},
+        {"turn": type_between_marks},
+        {"turn": lambda s: s.send_realtime_input(audio={"data": CLIP, "mime_type": PCM})},
+        {"model": "gemini-4-live", "thinking_config": {"thinking_budget": 0}},
+        {"thinking_config": {"thinking_budget": 64, "thinking_level": "low"}},
         {"model": "gemini-3.8-live", "thinking_config": {"thinking_level": "low"}},
     ],
 )

@@ -98,10 +98,10 @@ async def test_a_bad_key_closes_with_3000():
 @pytest.mark.parametrize(
     ("fault", "ending"),
     [
-        (Fault.THROTTLE, [4429]),
+        (Fault.THROTTLE, [1013]),
         (Fault.DAILY_CAP, [4429]),
         (Fault.UNAVAILABLE, [1013]),
-        (Fault.NO_CREDIT, ["insufficient_quota"]),
+        (Fault.NO_CREDIT, [4429]),
         (Fault.VOICE_TASK_ONGOING, ["voice_output_task_ongoing"]),
         (Fault.IDLE_TIMEOUT, ["session.idle_timeout", 1000]),
         (Fault.SESSION_EXPIRED, ["session.max_duration_reached", 1000]),
@@ -111,6 +111,13 @@ async def test_each_failure_has_its_own_ending(fault, ending):
     async with serve() as sim:
         sim.inject(fault)
         assert (await exchange(sim, UPDATE, RESPOND))[-len(ending) :] == ending
+
+
+async def test_an_upstream_error_is_a_response_with_no_output():
+    async with serve() as sim:
+        sim.inject(Fault.UPSTREAM_ERROR)
+        names = await exchange(sim, UPDATE, RESPOND)
+    assert (names[1:], sim.calls[0].outcome) == (["response.created", "response.done"], "broken")
 
 
 async def test_noise_precedes_a_good_reply():

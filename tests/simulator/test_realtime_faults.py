@@ -43,6 +43,13 @@ async def test_a_throttle_can_be_an_error_event():
     assert (error["code"], error["event_id"]) == ("rate_limit_exceeded", "mine")
 
 
+async def test_limits_are_stated_after_the_response():
+    async with realtime_session(requests_per_minute=10) as (_, session):
+        await session.send("response.create")
+        await session.until("rate_limits.updated")
+    assert session.seen[-2]["type"] == "response.done"
+
+
 async def test_the_daily_cap_comes_without_warning():
     async with realtime_session(tokens_per_minute=1000, requests_per_day=1) as (_, session):
         await session.ask()

@@ -69,6 +69,13 @@ def simulate(
         ),
     ] = None,
     seed: Annotated[int, _fault("Seed for the faults.")] = 0,
+    quirks: Annotated[
+        str | None,
+        _fault(
+            "Comma-separated habits of real servers, such as no-json-schema or think-tags. "
+            "An unknown name lists them all."
+        ),
+    ] = None,
     out_of_band: Annotated[
         str, _fault("Realtime's out-of-band replies: honoured, kept or kept-quietly.")
     ] = "honoured",
@@ -105,6 +112,7 @@ def _settings(flags: dict[str, Any]) -> "Settings":
         if unknown := [name for name in _split(names) if name not in list(Fault)]:
             raise ValueError(f"unknown fault {unknown[0]!r}; choose from {', '.join(Fault)}")
         flags["faults"] = [Fault(name) for name in _split(names)]
+    flags["quirks"] = _split(flags["quirks"]) if flags["quirks"] else ()
     flags["show_limits"] = not flags.pop("hide_limits")
     flags["wait_hints"] = not flags.pop("hide_wait_hints")
     return Settings(record=False, **flags)

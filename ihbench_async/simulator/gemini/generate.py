@@ -2,14 +2,15 @@
 
 from aiohttp import web
 
-from .. import judge
-from ..answers import Answer, Ending, Output
+from ..answers import TOOL_NAME, Answer, Ending, Output
 from ..call_log import Call, Protocol
 from ..chat import Chat
 from ..context import Context
 from ..exchange import generate, new_id, read_json, respond
+from ..faults import Fault
 from ..provider import Provider
 from ..refusals import Json, Refusal, expect, fields, invalid
+from ..tasks import task_for
 from . import wire
 
 MAX_REQUEST_BYTES = 100 * 10**6
@@ -23,7 +24,11 @@ _FIELDS = {
     "cachedContent",
     "serviceTier",
 }
-_FINISH_REASONS = {Ending.TOKEN_LIMIT: "MAX_TOKENS", Ending.FILTERED: "SAFETY"}
+_FINISH_REASONS = {
+    Ending.TOKEN_LIMIT: "MAX_TOKENS",
+    Ending.FILTERED: "SAFETY",
+    Ending.BROKEN: "OTHER",
+}
 
 
 class GenerateContent:
@@ -38,9 +43,9 @@ class GenerateContent:
             error = wire.error(self._provider.note(refusal))
             return respond({"error": error}, error["code"])
         await generate(self._provider, self._request, answer)
-        if answer.ending is Ending.BROKEN:
+        if answer.ending is Ending.BROKEN and answer.fault is not Fault.BROKEN_OFF:
             return respond({"error": wire.INTERNAL_ERROR}, 500)
-        return respond(_result(answer))
+        return respond(_result(answer, self._provider.answers_as(answer.call.model)))
 
     async def _read(self) -> tuple[Call, Output]:
         body = await read_json(self._provider, self._request)
@@ -73,24 +78,27 @@ def _parse(body: Json, model: str) -> tuple[Call, Output]:
         raise invalid("'contents' must not be empty.")
     turns = [wire.read_content(entry, f"contents[{n}]") for n, entry in enumerate(contents)]
     config = body.get("generationConfig", {})
-    output = wire.read_generation(config, spoken=False)
+    output = wire.read_generation(config, model, spoken=False)
     schema = config.get("responseJsonSchema") or config.get("responseSchema")
     if schema and config.get("responseMimeType") != "application/json":
         raise invalid("A response schema needs the responseMimeType application/json.")
+    context = Context(wire.read_instructions(body.get("systemInstruction")), tuple(turns))
+    kind, schema = task_for(schema or None, context)
     call = Call(
         protocol=Protocol.GEMINI,
         model=model,
-        kind=judge.task_for(schema) if schema else "agent",
-        context=Context(wire.read_instructions(body.get("systemInstruction")), tuple(turns)),
+        kind=kind,
+        context=context,
         settings=config,
+        schema=schema,
     )
     return call, output
 
 
-def _result(answer: Answer) -> Json:
+def _result(answer: Answer, model: str) -> Json:
     result = {
         "usageMetadata": wire.usage(answer, "candidates"),
-        "modelVersion": answer.call.model,
+        "modelVersion": model,
         "responseId": new_id("response"),
     }
     if answer.ending is Ending.BLOCKED:
@@ -99,5 +107,7 @@ def _result(answer: Answer) -> Json:
     if answer.text:
         thinks_aloud = answer.thinking_tokens and wire.shows_thoughts(answer.call.settings)
         content["parts"] = [*([wire.THOUGHT] if thinks_aloud else []), {"text": answer.text}]
+    elif answer.ending is Ending.TOOL_CALL:
+        content["parts"] = [{"functionCall": {"name": TOOL_NAME, "args": {}}}]
     reason = _FINISH_REASONS.get(answer.ending, "STOP")
     return {**result, "candidates": [{"content": content, "finishReason": reason, "index": 0}]}

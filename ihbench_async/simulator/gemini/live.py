@@ -5,10 +5,11 @@ from typing import NoReturn
 
 from aiohttp import WSMsgType, web
 
-from ..answers import PREAMBLE, Answer, Ending, Output, pieces
+from ..answers import PREAMBLE, TOOL_NAME, Answer, Ending, Output, pieces
 from ..audio import OUTPUT_RATE, check_pcm, speech_base64
 from ..call_log import Call, Protocol
 from ..context import Context, Turn
+from ..exchange import new_id
 from ..faults import Fault
 from ..provider import Provider, Timetable
 from ..refusals import Cause, Json, Refusal, expect, fields, invalid, one_of, parse_object
@@ -104,7 +105,7 @@ class LiveSession(Session):
         self.provider.check_model(model)
         self.provider.check_account(model)
         config = setup.get("generationConfig", {})
-        self._output = wire.read_generation(config, spoken=True)
+        self._output = wire.read_generation(config, model, spoken=True)
         if config.get("responseModalities", ["AUDIO"]) != ["AUDIO"]:
             raise invalid("Invalid argument: this model can't serve a non-audio request.")
         if level := config.get("thinkingConfig", {}).get("thinkingLevel"):
@@ -156,6 +157,8 @@ class LiveSession(Session):
         if "activityEnd" in message:
             if self._activity is None:
                 raise invalid("Invalid argument: activityEnd came without activityStart.")
+            if not self._activity.seconds:
+                raise invalid("Precondition check failed.")  # its only word on an empty activity
             self._end_activity(self._activity)
 
     def _take_audio(self, blob: object) -> None:
@@ -163,7 +166,7 @@ class LiveSession(Session):
         if (bytes_per_s := wire.pcm_bytes_per_s(mime_type)) is None:
             raise invalid(f"Invalid argument: realtime audio must be audio/pcm, not {mime_type}.")
         if self._activity is None:
-            return  # audio outside the client's own activity marks goes unheard
+            raise invalid("Invalid argument: audio came before activityStart.")
         self._activity.append(check_pcm(samples, "realtimeInput.audio"), bytes_per_s)
         if self._detects_activity and self._activity.speech_ended(samples, bytes_per_s):
             self._end_activity(self._activity)
@@ -198,7 +201,11 @@ class LiveSession(Session):
                 await self._say({"goAway": {"timeLeft": "50s"}})
             with self.provider.generating(answer) as timetable:
                 await self._generate(answer, timetable)
-            await self._conclude(answer)
+            if answer.ending is Ending.TOOL_CALL:  # the turn stays open for the result
+                asked = {"id": new_id("call"), "name": TOOL_NAME, "args": {}}
+                await self._say({"toolCall": {"functionCalls": [asked]}})
+            else:
+                await self._conclude(answer)
 
     async def _generate(self, answer: Answer, timetable: Timetable) -> None:
         await timetable.reach(0)

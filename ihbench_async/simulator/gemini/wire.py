@@ -16,6 +16,7 @@ THOUGHT = {"text": "Working out where the caller stopped me.", "thought": True}
 QUOTA_MESSAGE = "You exceeded your current quota, please check your plan and billing details."
 
 _VERBATIM = ("responseJsonSchema", "responseSchema")
+_WITHOUT_BUDGET = re.compile(r"gemini-([4-9]|\d\d)\b")
 _PCM_TYPE = re.compile(r"audio/pcm(?:; ?rate=([1-9]\d{0,5}))?")
 _GENERATION_FIELDS = frozenset(
     """
@@ -113,7 +114,7 @@ def read_instructions(value: object) -> str:
     return read_content({"parts": parts}, "systemInstruction").text
 
 
-def read_generation(value: object, *, spoken: bool) -> Output:
+def read_generation(value: object, model: str, *, spoken: bool) -> Output:
     """The model spends its whole thinking budget, as a real one may."""
     config = fields(value, _GENERATION_FIELDS, "generationConfig")
     check_range(config.get("temperature"), 0, 2, "temperature")
@@ -122,6 +123,8 @@ def read_generation(value: object, *, spoken: bool) -> Output:
     thinking = fields(config.get("thinkingConfig", {}), known, "thinkingConfig")
     if "thinkingBudget" in thinking and "thinkingLevel" in thinking:
         raise invalid("Set thinkingBudget or thinkingLevel, not both.")
+    if "thinkingBudget" in thinking and _WITHOUT_BUDGET.match(model):
+        raise invalid("This model takes no thinkingBudget. Set thinkingLevel.")
     budget = -1 if "thinkingLevel" in thinking else thinking.get("thinkingBudget", 0)
     budget = integer(budget, -1, 32_768, "thinkingBudget")
     cap = config.get("maxOutputTokens")

@@ -22,7 +22,12 @@ _HIGGS_SESSION_FIELDS = {
     "max_output_tokens",
     "audio",
 }
-_HIGGS_CLOSE_CODES = {Cause.THROTTLED: 4429, Cause.DAILY_CAP: 4429, Cause.UNAVAILABLE: 1013}
+_HIGGS_CLOSE_CODES = {
+    Cause.THROTTLED: 1013,
+    Cause.UNAVAILABLE: 1013,
+    Cause.NO_CREDIT: 4429,
+    Cause.DAILY_CAP: 4429,
+}
 
 
 class AzureSession(RealtimeSession):
@@ -59,10 +64,7 @@ class HiggsSession(RealtimeSession):
     def __init__(self, provider: Provider, request: web.Request) -> None:
         super().__init__(provider, request)
         self.model = ""
-
-    async def emit(self, kind: str, /, **body: object) -> None:
-        if kind != "conversation.item.done":
-            await super().emit(kind, **body)
+        self.renamed = {"conversation.item.done": None}
 
     def check_access(self) -> None:
         self.provider.check_key(bearer(self.request))
@@ -79,14 +81,14 @@ class HiggsSession(RealtimeSession):
         update = fields(event.get("session"), _HIGGS_SESSION_FIELDS, "session")
         if self.model:
             self.apply(update)
-            await self.emit("session.updated", session=self.options)
+            await self.emit("session.updated", session=self.shown_session())
             return
         model = expect(update.get("model"), str, "session.model")
         self.provider.check_model(model)
         self.provider.check_account(model)
         self.apply(update)
         self.model = self.options["model"] = model
-        await self.emit("session.created", session=self.options)
+        await self.emit("session.created", session=self.shown_session())
 
     def fails_response(self, refusal: Refusal, call: Call) -> bool:
         return False

@@ -6,6 +6,7 @@ import re
 from ..refusals import Json, expect, fields, integer, invalid, one_of
 
 PCM = {"type": "audio/pcm", "rate": 24_000}
+SERVER_VAD = {"type": "server_vad", "create_response": True}
 BYTES_PER_S = 48_000
 VENDOR_INSTRUCTIONS = "You are the vendor's default assistant. Be brief and friendly."
 
@@ -41,7 +42,7 @@ def default_session(model: str) -> Json:
                 "format": PCM,
                 "transcription": None,
                 "noise_reduction": None,
-                "turn_detection": {"type": "server_vad", "create_response": True},
+                "turn_detection": SERVER_VAD,
             },
             "output": {"format": PCM, "voice": "alloy", "speed": 1.0},
         },

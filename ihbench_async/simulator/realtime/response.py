@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from ..answers import PREAMBLE, Answer, Ending, pieces
+from ..answers import PREAMBLE, TOOL_NAME, Answer, Ending, pieces
 from ..audio import speech_base64, spoken_s
 from ..context import Turn
 from ..exchange import new_id
@@ -15,6 +15,7 @@ from .items import Conversation, Item
 
 Emit = Callable[..., Awaitable[None]]
 
+_UPSTREAM_ERROR = {"code": "upstream_error", "message": "The model gave no answer."}
 _INCOMPLETE = {
     Ending.TOKEN_LIMIT: "max_output_tokens",
     Ending.BLOCKED: "content_filter",
@@ -72,6 +73,8 @@ class Response:
             if answer.text:
                 phase = {"phase": "final_answer"} if has_preamble else {}
                 await self._message(answer, answer.text, timetable, phase)
+            if answer.ending is Ending.TOOL_CALL:
+                await self._tool_call()
             if answer.fault is Fault.DROP_REPLY:
                 raise Hangup(None)
             await timetable.reach(1)
@@ -79,6 +82,8 @@ class Response:
     async def conclude(self, answer: Answer) -> None:
         if answer.fault is Fault.SERVER_ERROR:
             await self.end("failed", answer, error=SERVER_ERROR)
+        elif answer.fault is Fault.UPSTREAM_ERROR:
+            await self.end("failed", error=_UPSTREAM_ERROR)
         elif answer.fault is Fault.INTERRUPTED:
             await self.end("cancelled", answer, reason="turn_detected")
         elif answer.ending in _INCOMPLETE:
@@ -112,6 +117,18 @@ class Response:
             closing["conversation.item.done"] = {"previous_item_id": previous, "item": closed}
         closing["response.output_item.done"] = {**in_response, "item": closed}
         await self._close_item(closing, answer.fault)
+
+    async def _tool_call(self) -> None:
+        call = {"call_id": new_id("call"), "name": TOOL_NAME, "arguments": "{}"}
+        item = {"id": new_id("item"), "object": "realtime.item", "type": "function_call", **call}
+        place = {"response_id": self.id, "output_index": len(self._output)}
+        opened = item | {"status": "in_progress", "arguments": ""}
+        self._output.append(closed := item | {"status": "completed"})
+        await self._emit("response.output_item.added", **place, item=opened)
+        await self._emit(
+            "response.function_call_arguments.done", **place, **call, item_id=item["id"]
+        )
+        await self._emit("response.output_item.done", **place, item=closed)
 
     async def _deltas(
         self, answer: Answer, text: str, timetable: Timetable | None, place: Json

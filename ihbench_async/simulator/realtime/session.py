@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import ClassVar, NoReturn
 
 from aiohttp import web
@@ -15,6 +15,7 @@ from ..context import Context, Turn
 from ..exchange import bearer, new_id
 from ..faults import Fault
 from ..provider import Provider
+from ..quirks import Quirk
 from ..refusals import Cause, Json, Refusal, expect, fields, integer, invalid, one_of, parse_object
 from ..sockets import Hangup, Session
 from ..streams import AudioBuffer
@@ -25,6 +26,14 @@ from .response import Response
 MIN_COMMIT_S = 0.1
 _CLOSE_CODES = {Cause.BAD_KEY: 3000, Cause.NO_CREDIT: 1013}
 _FAILS_THE_RESPONSE = (Cause.THROTTLED, Cause.DAILY_CAP, Cause.UNAVAILABLE)
+_BETA_NAMES = {
+    "conversation.item.added": "conversation.item.created",
+    "conversation.item.done": None,
+} | {
+    f"response.output_{part}.{stage}": f"response.{part}.{stage}"
+    for part in ("text", "audio", "audio_transcript")
+    for stage in ("delta", "done")
+}
 
 
 class RealtimeSession(Session):
@@ -44,6 +53,10 @@ class RealtimeSession(Session):
             "id": new_id("sess"),
             "expires_at": int(time.time() + provider.settings.session_s),
         }
+        # Events that go by another name, or are never sent.
+        self.renamed: Mapping[str, str | None] = (
+            _BETA_NAMES if provider.has(Quirk.BETA_EVENTS) else {}
+        )
         self._conversation = Conversation()
         self._buffer = AudioBuffer()
         self._running: dict[str, tuple[Response, Answer, asyncio.Task[None]]] = {}
@@ -64,14 +77,24 @@ class RealtimeSession(Session):
         }
 
     async def emit(self, kind: str, /, **body: object) -> None:
-        await self.send({"type": kind, "event_id": new_id("event"), **body})
+        if name := self.renamed.get(kind, kind):
+            await self.send({"type": name, "event_id": new_id("event"), **body})
 
     async def open(self) -> None:
         try:
             self.check_access()
         except Refusal as refusal:
             await self.turn_away(self.provider.note(refusal))
+        await self._take_slot()
         await self.greet()
+
+    async def _take_slot(self) -> None:
+        if self.provider.sessions and self.provider.has(Quirk.ONE_SESSION):
+            refusal = self.provider.note(Refusal(Cause.THROTTLED, "The only session is taken."))
+            error = {"type": "session_limit_reached", "message": refusal.message}
+            await self.emit("error", error=error)
+            raise Hangup(1008, refusal.message)
+        self.provider.sessions.add(self.number)
 
     def check_access(self) -> None:
         if "OpenAI-Beta" in self.request.headers:
@@ -81,7 +104,11 @@ class RealtimeSession(Session):
         self.provider.check_account(self.model)
 
     async def greet(self) -> None:
-        await self.emit("session.created", session=self.options)
+        if not self.provider.has(Quirk.NO_GREETING):
+            await self.emit("session.created", session=self.shown_session())
+
+    def shown_session(self) -> Json:
+        return self.options | {"model": self.provider.answers_as(self.model)}
 
     async def receive(self, raw: str | bytes) -> None:
         event: Json = {}
@@ -122,13 +149,13 @@ class RealtimeSession(Session):
         update = fields(event.get("session"), options.SESSION_FIELDS, "session")
         one_of(expect(update.get("type"), str, "session.type"), ("realtime",), "session.type")
         self.apply(update)
-        await self.emit("session.updated", session=self.options)
+        await self.emit("session.updated", session=self.shown_session())
 
     def apply(self, update: Json) -> None:
-        detection = self._turn_detection
         self.options = options.updated(self.options, update)
-        if self.provider.settings.forces_turn_detection:
-            self.options["audio"]["input"]["turn_detection"] = detection
+        provider = self.provider
+        if provider.has(Quirk.KEEPS_TURN_DETECTION) or provider.settings.forces_turn_detection:
+            self.options["audio"]["input"]["turn_detection"] = options.SERVER_VAD
 
     @property
     def _turn_detection(self) -> Json | None:
@@ -200,8 +227,10 @@ class RealtimeSession(Session):
         buffer, self._buffer = self._buffer, AudioBuffer()
         self.provider.call_log.add_stream(buffer)
         item = Item(item_id, buffer.turn(), [{"type": "input_audio", "transcript": None}])
-        previous = self._conversation.insert(item)
-        await self.emit("input_audio_buffer.committed", previous_item_id=previous, item_id=item_id)
+        await self.confirm_commit(item, self._conversation.insert(item))
+
+    async def confirm_commit(self, item: Item, previous: str | None) -> None:
+        await self.emit("input_audio_buffer.committed", previous_item_id=previous, item_id=item.id)
         await self._announce(item, previous)
 
     async def _clear(self, event: Json) -> None:
@@ -225,11 +254,12 @@ class RealtimeSession(Session):
         except Refusal as refusal:
             if not self.fails_response(refusal, call):
                 raise
-            await self._begin(response)
+            await response.begin()
             await response.end("failed", error=self.error(self.provider.note(refusal)))
+            await self._state_limits()
         else:
             await self.before_response(answer)
-            await self._begin(response)
+            await response.begin()
             task = self.spawn(self._respond(response, answer))
             self._running[response.id] = response, answer, task
 
@@ -268,8 +298,8 @@ class RealtimeSession(Session):
         running = self._running.items()
         return next((key for key, (_, answer, _) in running if not answer.call.out_of_band), None)
 
-    async def _begin(self, response: Response) -> None:
-        await response.begin()
+    async def _state_limits(self) -> None:
+        """After a response, as in recorded traffic. The SDK's docs put it before."""
         if states := self.provider.visible_limits(self.model):
             limits = [
                 {
@@ -286,6 +316,7 @@ class RealtimeSession(Session):
         await response.generate(self.provider, answer)
         del self._running[response.id]
         await response.conclude(answer)
+        await self._state_limits()
 
     async def _cancel_response(self, event: Json) -> None:
         wanted = str(event.get("response_id") or self._in_band_response())
@@ -295,3 +326,4 @@ class RealtimeSession(Session):
         task.cancel()
         answer.call.outcome = "cancelled"
         await response.end("cancelled", reason="client_cancelled")
+        await self._state_limits()
