@@ -15,6 +15,7 @@ IHBenchError
         Rejected          the provider can't take this sample
         Fatal             nothing more will work with this config
             ModelRefused  nothing more will work on this model
+                NotFound      a bare 404, which is an outage if the address has worked
             KeyRefused    nothing more will work on this key
 """
 
@@ -105,6 +106,10 @@ class Fatal(ProviderError):
 
 class ModelRefused(Fatal):
     """An unknown model or a daily cap: stops every config that draws on this model."""
+
+
+class NotFound(ModelRefused):
+    """A wrong address or model; or a gateway whose server is away, if the address has worked."""
 
 
 class KeyRefused(Fatal):

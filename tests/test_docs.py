@@ -35,7 +35,7 @@ def blocks(*languages):
 @pytest.fixture
 def simulated_providers(sim):
     """A file in the current folder goes before a shipped config of the same name."""
-    Path("gpt-realtime-2").write_text(json.dumps(model_config(sim)))
+    Path("gpt-realtime-2.1").write_text(json.dumps(model_config(sim)))
     Path("judge").write_text(json.dumps(judge_config(sim)))
 
 

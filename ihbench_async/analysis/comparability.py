@@ -40,6 +40,8 @@ def _judge_mismatches(first: Results, second: Results) -> Iterator[str]:
         if ours.get(key) != theirs.get(key):
             shown = (str(settings.get(key, "unset")) for settings in (ours, theirs))
             yield f"the judges differ in {key}: {' and '.join(shown)}"
+    if not same_setting(ours.get("extra_body"), theirs.get("extra_body")):
+        yield "the judges differ in extra_body"
     if ours.get("judge_prompts") != theirs.get("judge_prompts"):
         yield "the judge prompts differ"
 
@@ -73,6 +75,10 @@ def doubts(first: Results, second: Results) -> Iterator[str]:
     ours, theirs = first.manifest.settings, second.manifest.settings
     if not all(same_setting(ours.get(k), theirs.get(k)) for k in ("base_url", "endpoint_name")):
         yield "The judges were reached at different endpoints."
+    judges = [{row.rq_judged_by for row in each.rows} - {None} for each in (first, second)]
+    if all(judges) and judges[0] != judges[1]:
+        names = (", ".join(sorted(map(str, each))) for each in judges)
+        yield f"The judges gave different names: {' and '.join(names)}."
     if ours.get("protocol") != theirs.get("protocol"):
         yield "The protocols differ, and with them the A/B order in odd epochs."
 

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
 from ihbench_async.analysis.estimates import Estimate, Measure, by_sample, estimate
 from ihbench_async.analysis.intervals import IntervalKind
+from ihbench_async.config.model_names import same_model
 from ihbench_async.dataset.model import INTERRUPTION_TYPES
 from ihbench_async.store.results import Results
 from ihbench_async.store.rows import ResultRow
@@ -72,6 +76,10 @@ class Summary(Scores):
     by_depth: dict[str, Scores]
     by_domain: dict[str, Scores]
     endings: dict[str, int]
+    # Rows, by the model that answered in place of the one that was asked for.
+    other_models: dict[str, int]
+    other_judges: dict[str, int]
+    prompts_cut: int  # rows for which a server seems to have read only part of a prompt
     signals: dict[str, Estimate]
     latency: dict[str, Percentiles | None]
     latency_omitted: bool  # the rows were timed, but with our own waiting in
@@ -86,6 +94,7 @@ def summarize_results(results: Results, ci: IntervalKind = "bootstrap") -> Summa
     judged = sum(row.judged for row in rows)
     complete = judged == len(results.planned)
     untimed = results.model_settings.get("backend") in _UNTIMED_BACKENDS
+    judge = results.manifest.settings if results.manifest else {}
     return Summary(
         **vars(_scores(rows, ci)),
         planned=len(results.planned),
@@ -98,13 +107,22 @@ def summarize_results(results: Results, ci: IntervalKind = "bootstrap") -> Summa
         ci=ci,
         by_type=scored(rows_by_type(rows)),
         by_depth=scored(_grouped(sorted(rows, key=attrgetter("turn_depth")), _depth_bin)),
-        by_domain=scored(dict(sorted(_grouped(rows, attrgetter("domain")).items()))),
+        by_domain=scored(_rows_by_domain(rows)),
         endings=dict(sorted(Counter(row.ending for row in rows if row.ending).items())),
+        other_models=_others(results.model_settings, ({row.answered_by} for row in rows)),
+        other_judges=_others(judge, ({row.tf_judged_by, row.rq_judged_by} for row in rows)),
+        prompts_cut=sum(any((r.prompt_cut, r.tf_prompt_cut, r.rq_prompt_cut)) for r in rows),
         signals={name: estimate(rows, attrgetter(name), ci) for name in SIGNALS},
         latency={name: None if untimed else _latency(results, name) for name in LATENCIES},
         latency_omitted=untimed,
         cost_usd=_cost(results),
     )
+
+
+def _others(settings: Mapping[str, Any], named: Iterable[set[str | None]]) -> dict[str, int]:
+    asked = settings.get("served_model_name") or settings.get("model")
+    rows = Counter(name for names in named for name in names if name)
+    return {name: n for name, n in sorted(rows.items()) if asked and not same_model(asked, name)}
 
 
 def type_order(kind: str) -> tuple[int, str]:
@@ -115,6 +133,26 @@ def type_order(kind: str) -> tuple[int, str]:
 def rows_by_type(rows: Iterable[ResultRow]) -> dict[str, list[ResultRow]]:
     groups = _grouped(rows, attrgetter("interruption_type"))
     return {kind: groups[kind] for kind in sorted(groups, key=type_order)}
+
+
+def _rows_by_domain(rows: Sequence[ResultRow]) -> dict[str, list[ResultRow]]:
+    names = domain_names(row.domain for row in rows)
+    return dict(sorted(_grouped(rows, lambda row: names.get(row.domain or "")).items()))
+
+
+def domain_names(spellings: Iterable[str | None]) -> dict[str, str]:
+    """For each spelling, the commonest one that differs only in case, spacing or Unicode form."""
+    counts, names = Counter(filter(None, spellings)), dict[str, str]()
+
+    def tidy(spelt: str) -> str:
+        return " ".join(unicodedata.normalize("NFC", spelt).split())
+
+    def key(spelt: str) -> str:
+        return re.sub(r"[ _-]+", " ", tidy(spelt).casefold())
+
+    for spelt in sorted(counts, key=lambda each: (-counts[each], each)):
+        names.setdefault(key(spelt), tidy(spelt))
+    return {spelt: names[key(spelt)] for spelt in counts}
 
 
 def _depth_bin(row: ResultRow) -> str:

@@ -58,6 +58,8 @@ def _why_not_ranked(results: Results, summary: Summary, benchmark: Dataset | Non
         return "a toy judge scored it"
     if not summary.judged:
         return "nothing has been judged"
+    if summary.prompts_cut:
+        return "a server seems to have cut its prompts short"
     if not _has_published_shape(results):
         return "its samples are not the benchmark's"
     if given := [f"--{key.replace('_', '-')}" for key in results.replacements]:
@@ -117,6 +119,9 @@ def _departures(results: Results, summary: Summary, benchmark: Dataset | None) -
         yield f"subset: {len(samples)} of {len(everything)} samples"
     if lacking := len(samples) * epochs - summary.judged:
         yield f"missing: {lacking} of {len(samples) * epochs} rows"
+    for role, others in (("model", summary.other_models), ("judge", summary.other_judges)):
+        if others:
+            yield f"{role}: answered by {' and '.join(others)}"
     if results.text_only:
         yield "input: transcripts, not audio"
     if results.variant == "notag":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -15,7 +16,7 @@ import anyio.to_thread
 import numpy as np
 import soundfile
 
-from ihbench_async.audio.clip import SHORTEST_CLIP_S, Audio, AudioFormat, convert
+from ihbench_async.audio.clip import SHORTEST_CLIP_S, Audio, AudioFormat, convert, with_true_sizes
 from ihbench_async.errors import DataError, Rejected
 from ihbench_async.files.digest import digest
 from ihbench_async.files.reading import read_bytes
@@ -23,9 +24,12 @@ from ihbench_async.files.sizes import LARGEST_CLIP_BYTES, LONGEST_CLIP_S
 
 K = TypeVar("K")
 
-_STREAMED_WAV_SIZE = 0x7FFF0000  # encoders that can't seek back leave about this, or more
 _UNKNOWN_LENGTH = 2**62
-_FRAMES_AT_ONCE = 2**16
+_FRAMES_AT_ONCE = 2**12
+_LOUDEST_SILENCE = 0.002  # of full scale: -54 dB
+_LISTED_CLIPS = 5
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +37,7 @@ class ClipFile:
     path: Path
     seconds: float
     digest: str
+    is_silent: bool = False
 
 
 def inspect_clips(
@@ -55,15 +60,22 @@ def inspect_clips(
         faults.append(f"{place_of(key)}: {fault}" if place_of else fault)
     if faults:
         raise DataError(faults)
+    if silent := [str(clip.path) for clip in clips.values() if clip.is_silent]:
+        more = len(silent) - _LISTED_CLIPS
+        log.warning(
+            "A model will hear nothing in %s: the sound is silent once it is mixed down to mono. "
+            "In stereo, one channel may be the other's inverse.",
+            ", ".join(silent[:_LISTED_CLIPS]) + f" and {more} more" * (more > 0),
+        )
     return clips
 
 
 def _inspect(path: Path) -> ClipFile:
     content = read_bytes(path, LARGEST_CLIP_BYTES)
-    with soundfile.SoundFile(io.BytesIO(content)) as file:
+    with soundfile.SoundFile(io.BytesIO(with_true_sizes(content))) as file:
         # libsndfile reads a cut-off file without complaint, and only notes it in its log.
         sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
-        if sizes and int(sizes[2]) + 1 < int(sizes[1]) < _STREAMED_WAV_SIZE:
+        if sizes and int(sizes[2]) + 1 < int(sizes[1]):
             raise ValueError(f"cut off: {sizes[2]} of {sizes[1]} bytes of audio are there")
         if file.frames > _UNKNOWN_LENGTH or "lacks an end-of-stream" in file.extra_info:
             raise ValueError("cut off, or saved with no length; encode it again")
@@ -71,21 +83,24 @@ def _inspect(path: Path) -> ClipFile:
             raise ValueError("holds no audio")
         if (seconds := file.frames / file.samplerate) > LONGEST_CLIP_S:
             raise ValueError(f"{seconds:,.0f} s long, and the limit is {LONGEST_CLIP_S} s")
-        if not (file.format.startswith("WAV") and file.subtype.startswith("PCM")):
-            _read_through(file)
-        return ClipFile(path, max(seconds, SHORTEST_CLIP_S), digest(content))
+        return ClipFile(path, max(seconds, SHORTEST_CLIP_S), digest(content), not _listen(file))
 
 
-def _read_through(file: soundfile.SoundFile) -> None:
-    """A sound header says nothing of what is behind it, unless that is plain samples."""
-    frames = 0
-    while len(block := file.read(_FRAMES_AT_ONCE, dtype="float32")):
+def _listen(file: soundfile.SoundFile) -> bool:
+    """Whether there is any sound. Raises `ValueError` for damage that the header doesn't show."""
+    frames, has_sound = 0, False
+    is_plain = file.format.startswith("WAV") and file.subtype.startswith("PCM")
+    while len(block := file.read(_FRAMES_AT_ONCE, dtype="float32", always_2d=True)):
         frames += len(block)
         if not np.isfinite(block).all():
             raise ValueError("holds samples that are not numbers")
+        has_sound = has_sound or bool(np.abs(block.mean(axis=1)).max() > _LOUDEST_SILENCE)
+        if has_sound and is_plain:
+            return True
     # An MP3's length may be an estimate.
     if file.frames - frames > (0.1 * file.frames if file.format == "MP3" else 0):
         raise ValueError(f"cut off or damaged: {frames} of {file.frames} samples can be read")
+    return has_sound
 
 
 @dataclass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import struct
 import wave
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +19,7 @@ BYTES_PER_SAMPLE = 2
 
 SHORTEST_CLIP_S = 0.1  # OpenAI Realtime refuses to commit less
 _FULL_SCALE = 32768
+_LEAST_PLACEHOLDER = 10**9  # bytes, and far past the limit for a clip
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ def decode(path: Path, wanted: AudioFormat) -> Audio:
 
 
 def convert(content: bytes, wanted: AudioFormat) -> Audio:
+    content = with_true_sizes(content)
     with soundfile.SoundFile(io.BytesIO(content)) as file:
         own_rate, seconds = file.samplerate, file.frames / file.samplerate
         rate = wanted.rate or own_rate
@@ -72,6 +75,21 @@ def convert(content: bytes, wanted: AudioFormat) -> Audio:
     shortest = math.ceil(SHORTEST_CLIP_S * rate) * BYTES_PER_SAMPLE
     audio = pcm_audio(scaled.astype("<i2").tobytes().ljust(shortest, b"\0"), rate)
     return as_wav(audio) if wanted.encoding == "wav" else audio
+
+
+def with_true_sizes(content: bytes) -> bytes:
+    """A streaming server writes a WAV's header before it knows the length: as 0, or very large."""
+    at = 12 if (content[:4], content[8:12]) == (b"RIFF", b"WAVE") else len(content)
+    while at + 8 <= len(content):
+        name, size = struct.unpack_from("<4sI", content, at)
+        at += 8
+        if name == b"data":
+            if 0 < size < _LEAST_PLACEHOLDER or content[at : at + 4] in (b"LIST", b"id3 "):
+                break
+            riff, data = (struct.pack("<I", len(content) - start) for start in (8, at))
+            return b"RIFF" + riff + content[8 : at - 4] + data + content[at:]
+        at += size + size % 2
+    return content
 
 
 def as_wav(audio: Audio) -> Audio:

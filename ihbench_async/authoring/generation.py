@@ -6,7 +6,7 @@ import logging
 import os
 import shutil
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from ihbench_async.authoring.recording import Listener, Recorder
 from ihbench_async.authoring.story import Intent, Round, Scenario
 from ihbench_async.authoring.writer import Unmendable, Writer
 from ihbench_async.concurrency import Halted
+from ihbench_async.config.model_names import retirement_of, warn_of_retirements
 from ihbench_async.dataset.loading import load_dataset
 from ihbench_async.dataset.model import Dataset
 from ihbench_async.engine.calls import PaidCalls
@@ -47,6 +48,15 @@ _TYPICAL_PROMPT_CHARACTERS = 8000
 log = logging.getLogger(__name__)
 
 
+def _succeeded(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """A dataset must outlive its speech models, so each may give way to its successor."""
+    return [
+        key
+        for key in ("tts", "clips_checked_by")
+        if (ended := retirement_of(before.get(key) or "")) and ended.successor == now.get(key)
+    ]
+
+
 class Generation:
     def __init__(self, plan: GenerationPlan, files: ExitStack) -> None:
         """Raises `UsageError`; no call has been made by then."""
@@ -57,6 +67,8 @@ class Generation:
         self.card = plan.folder / "README.md"
         self.parquet = plan.folder / "parquet"
         self._backend, self._recogniser = plan.writing_backend(), plan.recogniser()
+        speech = plan.synthesiser.config if plan.synthesiser else None
+        warn_of_retirements(plan.model, speech, plan.transcriber)
         self.limiters = Limiters(plan.max_cost)
         config = self._backend.config
         self._limiter = self.limiters.open(
@@ -77,12 +89,15 @@ class Generation:
             manifest_path(self.baseline),
         ]
         has_rows = self.path.exists() and self.path.stat().st_size
+        # A mistyped speech model shows only once text has been paid for.
+        now, may_change = self.plan.manifest(), [] if has_rows else ["tts", "clips_checked_by"]
+        if has_rows and (before := read_manifest(self.path)):
+            may_change += _succeeded(before.settings, now.settings)
         stored = resume(
             self.path,
-            self.plan.manifest(),
+            now,
             overwrite=self.plan.overwrite,
-            # A mistyped speech model shows only once text has been paid for.
-            may_change=() if has_rows else ("tts", "clips_checked_by"),
+            may_change=may_change,
             companions=[*of_baseline, self.parquet, self.card, self.audio],
         )
         if stored.backup != "move":

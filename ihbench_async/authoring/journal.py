@@ -72,7 +72,14 @@ class Draft:
         def store(call: Call) -> None:
             reply = call.reply
             entry = answer_given((self.id, 0), step, key, reply.text, call.id, reply.usage)
-            self.journal.add(entry | {"ending": reply.ending, "simulated": reply.simulated})
+            self.journal.add(
+                entry
+                | {
+                    "ending": reply.ending,
+                    "simulated": reply.simulated,
+                    "answered_by": reply.answered_by,
+                }
+            )
 
         if key not in self.journal.answers or not still_holds(self.journal.answers[key]):
             spec = CallSpec((self.id, 0), step, estimate, request, store)

@@ -14,7 +14,7 @@ from ihbench_async.authoring.answers import Choices, check_choices, schema_of
 from ihbench_async.authoring.journal import Draft
 from ihbench_async.authoring.story import Part
 from ihbench_async.backends.base import Backend, ask
-from ihbench_async.clients.chat import parse_answer
+from ihbench_async.clients.json_answers import parse_answer
 from ihbench_async.clients.replies import JsonSchema, Request, Turn
 from ihbench_async.files.digest import json_digest
 from ihbench_async.limits.limiter import Limiter

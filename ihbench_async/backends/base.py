@@ -24,6 +24,7 @@ from ihbench_async.config.loading import with_key
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.errors import Unusable
 from ihbench_async.limits.limiter import Limiters
+from ihbench_async.limits.quota import RateLimits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,7 @@ class Capabilities:
     session_modes: tuple[SessionMode, ...] = ("sample", "conversation")
     reply_modalities: tuple[Modality, ...] = ("text",)
     default_pace: Pace = "none"
+    default_history_modality: Modality = "audio"
     default_top_p: float | None = 0.9
     default_max_workers: int | None = None
     streams: bool = False  # turns go out before the request, which is then small
@@ -48,6 +50,7 @@ class RunServices:
     limiters: Limiters = field(default_factory=Limiters)
     notes: dict[str, str] = field(default_factory=dict)  # work kept across resumes
     save_note: Callable[[str, str], object] = lambda key, text: None
+    learn_limits: Callable[[RateLimits], object] = lambda limits: None
 
 
 class RepliesKept(Unusable):

@@ -10,7 +10,7 @@ from functools import partial
 
 import anyio
 
-from ihbench_async.backends.base import Backend, Capabilities, RunServices, open_session
+from ihbench_async.backends.base import Backend, Capabilities, RunServices, open_session, running
 from ihbench_async.backends.registry import backend_class, create_backend, recogniser_for
 from ihbench_async.clients.replies import Reply, Request, Turn
 from ihbench_async.concurrency import gather
@@ -57,7 +57,7 @@ class Cascade(Backend):
         self._being_heard: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._run = self._services or RunServices()
         self._limiter = self._recogniser.limiter(self._run.limiters)
-        async with self._recogniser.open() as self._transcribe, self._text.lifespan():
+        async with self._recogniser.open() as self._transcribe, running(self._text, self._run):
             yield
 
     async def reply(self, request: Request) -> Reply:

@@ -25,8 +25,9 @@ from ihbench_async.clients.replies import (
     Turn,
     own_reply,
 )
+from ihbench_async.clients.request_form import asking_for_json
 from ihbench_async.config.settings import ModelConfig
-from ihbench_async.errors import MissingExtra, Unusable
+from ihbench_async.errors import MissingExtra, Rejected, Transient
 
 try:
     from google import genai
@@ -43,27 +44,40 @@ class Gemini(Backend):
     key_variable = "GEMINI_API_KEY"
     audio_tokens_per_second = gemini_format.AUDIO_TOKENS_PER_SECOND
 
+    def __init__(self, config: ModelConfig) -> None:
+        gemini_format.check_settings(config)
+        super().__init__(config)
+
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
         url, version = gemini_format.split_version(self.base_url)
         # Given no client, the SDK would switch to aiohttp, where it retries behind our back.
         async with open_http(url) as http:
-            options = types.HttpOptions(base_url=url, api_version=version, httpx_async_client=http)
+            options = types.HttpOptions(
+                base_url=url,
+                api_version=version,
+                httpx_async_client=http,
+                headers=self.config.extra_headers or None,
+                extra_body=self.config.extra_body or None,
+            )
             key = self.config.key or "EMPTY"
             with genai.Client(vertexai=False, api_key=key, http_options=options) as client:
                 self._models = client.aio.models
                 yield
 
     async def reply(self, request: Request) -> Reply:
-        return await self._generate(request, {})
+        return await self._generate(request, None)
 
     async def _reply_as_json(self, request: Request, schema: JsonSchema) -> Reply:
-        held = {"responseMimeType": "application/json", "responseJsonSchema": dict(schema)}
-        return await self._generate(request, held)
+        mode = self.config.json_mode
+        held: dict[str, Any] = {} if mode == "prompt" else {"responseMimeType": "application/json"}
+        if mode in ("auto", "schema"):
+            return await self._generate(request, held | {"responseJsonSchema": dict(schema)})
+        return await self._generate(asking_for_json(request, schema), held)
 
-    async def _generate(self, request: Request, extra: dict[str, Any]) -> Reply:
+    async def _generate(self, request: Request, json_settings: dict[str, Any] | None) -> Reply:
         settings = gemini_format.generation_config(self.config) | {
-            **extra,
+            **(json_settings or {}),
             "systemInstruction": request.instructions,
             "automaticFunctionCalling": {"disable": True},
         }
@@ -77,12 +91,16 @@ class Gemini(Backend):
         except errors.APIError as error:
             refusal = error.response
             assert isinstance(refusal, httpx2.Response)
-            raise http_failure(refusal.status_code, refusal.content, refusal.headers) from error
+            failure = http_failure(refusal.status_code, refusal.content, refusal.headers)
+            if isinstance(failure, Rejected):
+                raise gemini_format.thinking_refused(str(failure)) or failure from error
+            raise failure from error
         except (errors.UnknownApiResponseError, json.JSONDecodeError) as error:
-            raise Unusable(f"the response is not Gemini's: {error!r}") from error
+            raise Transient(f"the response is not Gemini's: {error!r}") from error
         http = response.sdk_http_response
         simulated = bool(http and SIMULATOR_HEADER in (http.headers or {}))
-        return replace(_reply(response, self.config), simulated=simulated)
+        reply = _reply(response, self.config, as_json=json_settings is not None)
+        return replace(reply, simulated=simulated, answered_by=response.model_version)
 
 
 def _content(turn: Turn) -> types.Content:
@@ -91,7 +109,7 @@ def _content(turn: Turn) -> types.Content:
     return types.Content(role=gemini_format.ROLES[turn.role], parts=[part])
 
 
-def _reply(response: types.GenerateContentResponse, config: ModelConfig) -> Reply:
+def _reply(response: types.GenerateContentResponse, config: ModelConfig, *, as_json: bool) -> Reply:
     counts = response.usage_metadata
     usage = gemini_format.gemini_usage(
         counts and counts.model_dump(mode="json", by_alias=True, exclude_none=True)
@@ -101,12 +119,16 @@ def _reply(response: types.GenerateContentResponse, config: ModelConfig) -> Repl
     candidate = response.candidates[0] if response.candidates else types.Candidate()
     parts = (candidate.content.parts if candidate.content else None) or []
     texts = [part.text for part in parts if part.text is not None and not part.thought]
+    media = [part.inline_data.mime_type or "audio" for part in parts if part.inline_data]
+    unread = [*media, *("a thought" for part in parts if part.thought and part.text)]
     answer = Answer(
         messages=[ReplyMessage("".join(texts))] if texts else [],
         finish_reason=candidate.finish_reason and candidate.finish_reason.value,
         usage=usage,
-        spoken_messages=int(any(part.inline_data for part in parts)),
+        spoken_messages=int(any(kind.startswith("audio") for kind in media)),
         tool_calls=[str(part.function_call.name) for part in parts if part.function_call],
+        unread_output=next(iter(unread), None),
+        is_json=as_json,
     )
     return own_reply(answer, config.normal_endings)
 

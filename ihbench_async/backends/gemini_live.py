@@ -8,6 +8,8 @@ from ihbench_async.audio.clip import AudioFormat
 from ihbench_async.backends.realtime.backend import REALTIME, RealtimeBackend
 from ihbench_async.backends.realtime.gemini_protocol import INPUT_RATE, GeminiProtocol
 from ihbench_async.clients import gemini as gemini_format
+from ihbench_async.clients.http import request_headers
+from ihbench_async.config.settings import ModelConfig
 
 _SERVICE = "google.ai.generativelanguage.{}.GenerativeService.BidiGenerateContent"
 
@@ -19,12 +21,16 @@ class GeminiLive(RealtimeBackend):
     audio_tokens_per_second = gemini_format.AUDIO_TOKENS_PER_SECOND
     _capabilities = replace(REALTIME, session_modes=("sample",), reply_modalities=("audio",))
 
+    def __init__(self, config: ModelConfig) -> None:
+        gemini_format.check_settings(config)
+        super().__init__(config)
+
     def _url(self) -> str:
         root, version = gemini_format.split_version(self.base_url)
         return f"{root}/ws/{_SERVICE.format(version)}"
 
     def _headers(self) -> dict[str, str]:
-        return {"x-goog-api-key": self.config.key or "EMPTY"}
+        return request_headers(self.config, self.base_url, key_header="x-goog-api-key")
 
     def _protocol(self, shared: bool) -> GeminiProtocol:
         return GeminiProtocol(self.config)

@@ -38,6 +38,8 @@ class OpenWeights(Backend):
             raise UsageError(
                 f"{config.name}: the hf backend has no base_url; for a server, use vllm"
             )
+        if config.extra_body:
+            raise UsageError(f"{config.name}: the hf backend has no use for `extra_body`")
         self._family = _family_of(config)
         self._family(config)  # refuses bad settings now, and not once the run has begun
         self.audio_format = AudioFormat("pcm16", self._family.sample_rate)

@@ -10,8 +10,10 @@ from ihbench_async.backends.realtime.backend import REALTIME, RealtimeBackend
 from ihbench_async.backends.realtime.openai_protocol import OpenAIProtocol
 from ihbench_async.backends.realtime.openai_response import RATE
 from ihbench_async.backends.realtime.protocol import Event
-from ihbench_async.errors import Transient
+from ihbench_async.clients.http import endpoint_url
+from ihbench_async.errors import KeyRefused, ProviderError, Transient
 
+_NO_CREDIT = 4429
 _SESSION_ENDS = ("session.idle_timeout", "session.max_duration_reached")
 
 
@@ -23,6 +25,7 @@ class HiggsProtocol(OpenAIProtocol):
     audio_in_items = False
     largest_append = 2**20
     lockstep = True
+    states_limits = False
 
     def _session(self, instructions: str) -> dict[str, Any]:
         return {
@@ -38,6 +41,13 @@ class HiggsProtocol(OpenAIProtocol):
             raise Transient(f"the server ended the session ({message['type']})")
         return super().receive(message)
 
+    def closed(self, code: int, reason: str) -> ProviderError:
+        if code == _NO_CREDIT:
+            return KeyRefused(
+                f"the account has no credit left; check its billing (close code {code} {reason})"
+            )
+        return super().closed(code, reason)
+
 
 class HiggsRealtime(RealtimeBackend):
     audio_format = AudioFormat("pcm16", RATE)
@@ -46,10 +56,7 @@ class HiggsRealtime(RealtimeBackend):
     _capabilities = replace(REALTIME, session_modes=("sample",))
 
     def _url(self) -> str:
-        return f"{self.base_url}/realtime"
-
-    def _headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.config.key or 'EMPTY'}"}
+        return endpoint_url(self.base_url, "realtime")
 
     def _protocol(self, shared: bool) -> HiggsProtocol:
         return HiggsProtocol(self.config)

@@ -7,9 +7,10 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from ihbench_async.backends.base import Backend, Capabilities
-from ihbench_async.clients.chat import chat_body, open_chat_client, response_format
+from ihbench_async.clients.chat import open_chat_client
 from ihbench_async.clients.http import OPENAI_URL
 from ihbench_async.clients.replies import JsonSchema, Modality, Reply, Request
+from ihbench_async.clients.request_form import JsonShape
 from ihbench_async.config.settings import ModelConfig
 
 
@@ -29,11 +30,11 @@ class OpenAIChat(Backend):
             yield
 
     async def reply(self, request: Request) -> Reply:
-        return await self._client.complete(chat_body(self._settings(), request))
+        return await self._client.complete(self._settings(), request)
 
     async def _reply_as_json(self, request: Request, schema: JsonSchema) -> Reply:
-        held = {"response_format": response_format(schema["title"], schema)}
-        return await self._client.complete(chat_body(self._settings() | held, request))
+        shape = JsonShape(schema["title"], schema)
+        return await self._client.complete(self._settings(), request, shape)
 
     def _settings(self) -> dict[str, Any]:
         config = self.config

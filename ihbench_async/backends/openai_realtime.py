@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
-from urllib.parse import urlencode
 
 from ihbench_async.audio.clip import AudioFormat
 from ihbench_async.backends.realtime.backend import REALTIME, RealtimeBackend
 from ihbench_async.backends.realtime.openai_protocol import OpenAIProtocol
 from ihbench_async.backends.realtime.openai_response import RATE
-from ihbench_async.clients.http import OPENAI_URL, auth_headers
+from ihbench_async.clients.http import OPENAI_URL, endpoint_url
 from ihbench_async.config.settings import ModelConfig
 
 log = logging.getLogger(__name__)
@@ -30,10 +29,7 @@ class OpenAIRealtime(RealtimeBackend):
             log.warning("%s: this API has no temperature or top_p; neither is sent", config.name)
 
     def _url(self) -> str:
-        return f"{self.base_url}/realtime?{urlencode({'model': self.config.served_model})}"
-
-    def _headers(self) -> dict[str, str]:
-        return auth_headers(self.config, self.base_url)
+        return endpoint_url(self.base_url, "realtime", model=self.config.served_model)
 
     def _protocol(self, shared: bool) -> OpenAIProtocol:
         return OpenAIProtocol(self.config, out_of_band=shared)

@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 
 from ihbench_async.backends.base import Backend
 from ihbench_async.backends.local.whisper import LocalWhisper
+from ihbench_async.clients.http import check_network_settings
 from ihbench_async.config.settings import (
     ModelConfig,
     TranscriberConfig,
@@ -29,6 +30,7 @@ _BUILT_IN = (
     "openai",
     "openai-realtime",
     "vllm",
+    "xai-realtime",
 )
 
 
@@ -54,7 +56,9 @@ def backend_class(name: str) -> type[Backend]:
 def create_backend(config: ModelConfig, *, needs_key: bool = True) -> Backend:
     kind: type[Backend] = config._own_backend or backend_class(config.backend)
     config = _with_defaults(kind, config)
-    return kind(kind._with_keys(config) if needs_key else config)
+    backend = kind(kind._with_keys(config) if needs_key else config)
+    check_network_settings(*config.base_url or [backend.base_url])
+    return backend
 
 
 def _with_defaults(kind: type[Backend], config: ModelConfig) -> ModelConfig:
@@ -83,6 +87,8 @@ def _with_defaults(kind: type[Backend], config: ModelConfig) -> ModelConfig:
     for setting in config.backend_options:
         if getattr(config, setting) is not None and setting not in can.options:
             raise refuse(f"the {config.backend} backend has no use for `{setting}`")
+    if "history_modality" not in config.model_fields_set:
+        config = config.model_copy(update={"history_modality": can.default_history_modality})
     if can.default_max_workers and "max_workers" not in config.model_fields_set:
         config = config.model_copy(update={"max_workers": can.default_max_workers})
     top_p = config.top_p or can.default_top_p

@@ -7,15 +7,16 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import anyio
 import httpx2
 
 from ihbench_async.backends.base import Backend, Capabilities
-from ihbench_async.clients.chat import chat_body, chat_reply, response_format
-from ihbench_async.clients.http import auth_headers, open_http, post
+from ihbench_async.clients.chat import chat_body, chat_reply
+from ihbench_async.clients.http import endpoint_url, open_http, post, request_headers
 from ihbench_async.clients.replies import JsonSchema, Reply, Request
+from ihbench_async.clients.request_form import JsonShape, RequestForm, Settings
 from ihbench_async.errors import Rejected, Transient
 
 _REST_AFTER_FAILURE_S = 30
@@ -38,6 +39,7 @@ class SelfHosted(Backend):
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
+        self._form = RequestForm(self.config)
         async with AsyncExitStack() as clients:
             self._replicas = [
                 _Replica(url, await clients.enter_async_context(open_http(url)))
@@ -46,13 +48,12 @@ class SelfHosted(Backend):
             yield
 
     async def reply(self, request: Request) -> Reply:
-        return await self._ask_a_replica(request, {})
+        return await self._ask_a_replica(request, None)
 
     async def _reply_as_json(self, request: Request, schema: JsonSchema) -> Reply:
-        held = {"response_format": response_format(schema["title"], schema)}
-        return await self._ask_a_replica(request, held)
+        return await self._ask_a_replica(request, JsonShape(schema["title"], schema))
 
-    async def _ask_a_replica(self, request: Request, extra: dict[str, Any]) -> Reply:
+    async def _ask_a_replica(self, request: Request, shape: JsonShape | None) -> Reply:
         now = anyio.current_time()
         # A dead replica has nothing in flight, so without a rest it would attract every request.
         replica = min(
@@ -61,32 +62,37 @@ class SelfHosted(Backend):
         replica.in_flight += 1
         replica.used_at = now
         try:
-            return await self._ask(replica, request, extra)
+            return await self._ask(replica, request, shape)
         except (Transient, anyio.get_cancelled_exc_class()):
             replica.rests_until = anyio.current_time() + _REST_AFTER_FAILURE_S
             raise
         finally:
             replica.in_flight -= 1
 
-    async def _ask(self, replica: _Replica, request: Request, extra: dict[str, Any]) -> Reply:
+    async def _ask(self, replica: _Replica, request: Request, shape: JsonShape | None) -> Reply:
         settings = {
             "model": self.config.served_model,
             "temperature": self.config.temperature,
             "top_p": self.config.top_p,
             "max_tokens": self.config.max_new_tokens,
             **self.config.client_kwargs,
-            **extra,
         }
+        send = partial(self._post, replica, bool(shape))
+        return await self._form.send(send, settings, request, shape)
+
+    async def _post(
+        self, replica: _Replica, as_json: bool, settings: Settings, request: Request
+    ) -> Reply:
         body = chat_body(settings, request)
-        headers = auth_headers(self.config, replica.url) | body.headers
+        headers = request_headers(self.config, replica.url) | body.headers
         try:
             response = await post(
                 replica.http,
-                f"{replica.url}/chat/completions",
+                endpoint_url(replica.url, "chat/completions"),
                 content=body.content,
                 headers=headers,
             )
-            return chat_reply(response, self.config)
+            return chat_reply(response, self.config, as_json=as_json)
         except Rejected as error:
             if _TOO_MANY_CLIPS.search(str(error)):
                 advice = "start the server with a higher --limit-mm-per-prompt for audio"

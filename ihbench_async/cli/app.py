@@ -26,6 +26,7 @@ from ihbench_async.cli.commands import (
     validate,
 )
 from ihbench_async.cli.options import Command, Exit, with_option_groups
+from ihbench_async.cli.terminal import write_any_character
 from ihbench_async.errors import IHBenchError, UsageError
 from ihbench_async.files.text import printable
 
@@ -74,6 +75,7 @@ def _ihbench(
 
 
 def run_command() -> None:
+    write_any_character()
     try:
         app(prog_name="ihbench")
     except IHBenchError as error:

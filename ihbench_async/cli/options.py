@@ -153,7 +153,7 @@ def check_protocol(protocol: str, pace: str | None, session: str | None) -> None
 
 
 @dataclass(frozen=True)
-class JudgeFlags:
+class JudgeChoice:
     judge_config: Annotated[
         str | None, Option(help="The judge: a YAML file or a shipped name. [default: judge]")
     ] = None
@@ -162,16 +162,9 @@ class JudgeFlags:
     judge_api_key: Annotated[str | None, Option(help="[default: OPENAI_API_KEY]")] = None
     judge_temperature: Annotated[float | None, Option(help="Sent only if set.")] = None
     judge_reasoning_effort: Annotated[str | None, Option(help="Sent only if set.")] = None
-    max_concurrent: Annotated[
-        int | None, Option(help="Most judge calls in flight. [default: 40]")
-    ] = None
     judge_prompts: Annotated[
         Path | None, Option(help="A folder with your own prompt templates.")
     ] = None
-
-    both_orders: Annotated[
-        bool, Option("--both-orders", help="Also judge TF with A and B swapped, for the audit.")
-    ] = False
 
     def load(self) -> "JudgeConfig":
         from ihbench_async.config.loading import load_judge_config
@@ -185,8 +178,18 @@ class JudgeFlags:
             api_key=self.judge_api_key,
             temperature=self.judge_temperature,
             reasoning_effort=self.judge_reasoning_effort,
-            max_concurrent=self.max_concurrent,
+            max_concurrent=getattr(self, "max_concurrent", None),
         )
+
+
+@dataclass(frozen=True)
+class JudgeFlags(JudgeChoice):
+    max_concurrent: Annotated[
+        int | None, Option(help="Most judge calls in flight. [default: 40]")
+    ] = None
+    both_orders: Annotated[
+        bool, Option("--both-orders", help="Also judge TF with A and B swapped, for the audit.")
+    ] = False
 
 
 @dataclass(frozen=True)

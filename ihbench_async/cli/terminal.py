@@ -55,6 +55,14 @@ class _BackgroundStream(io.TextIOBase):
                     select.select([], [self], [])
 
 
+def write_any_character() -> None:
+    """A file or a pipe gets UTF-8 on Windows too, so that no name in it is mangled."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
 def detach_from_terminal() -> None:
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)

@@ -3,43 +3,45 @@
 from __future__ import annotations
 
 import base64
-import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import httpx2
 import openai
 import orjson
-from pydantic import BaseModel, ValidationError
 
 from ihbench_async.audio.clip import pcm_audio
 from ihbench_async.audio.pacing import chunk_timer
 from ihbench_async.clients.failures import failure, http_failure, limits_in_headers
-from ihbench_async.clients.http import OPENAI_URL, auth_headers, connection_failures, open_http
+from ihbench_async.clients.http import (
+    OPENAI_URL,
+    connection_failures,
+    endpoint_url,
+    open_http,
+    request_headers,
+)
 from ihbench_async.clients.replies import (
     SIMULATOR_HEADER,
     Answer,
-    JsonSchema,
     Reply,
     ReplyMessage,
     Request,
     Turn,
     own_reply,
 )
-from ihbench_async.config.settings import EndpointConfig
-from ihbench_async.errors import Unusable, UsageError
+from ihbench_async.clients.request_form import JsonShape, RequestForm, Settings
+from ihbench_async.config.settings import EndpointConfig, JudgeConfig, ModelConfig
+from ihbench_async.errors import Transient, Unusable, UsageError
 from ihbench_async.files.text import parse_json
 from ihbench_async.usage import Usage, readable_usage
 
 _SPOKEN_REPLY_RATE = 24_000
 _CLIP_GOES_HERE = b"\0"  # JSON escapes it everywhere else
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning")
-
-M = TypeVar("M", bound=BaseModel)
-
-_FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL | re.IGNORECASE)
+_TEXT_PARTS = ("text", "output_text")
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,6 @@ def chat_body(settings: Mapping[str, Any], request: Request) -> Body:
     return Body([first, *(piece for pair in zip(clips, rest, strict=True) for piece in pair)])
 
 
-def response_format(name: str, schema: JsonSchema) -> dict[str, Any]:
-    return {"type": "json_schema", "json_schema": {"name": name, "strict": True, "schema": schema}}
-
-
 def _content(turn: Turn) -> Any:
     if turn.audio is None:
         return turn.text
@@ -82,7 +80,9 @@ def _content(turn: Turn) -> Any:
     return [{"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}]
 
 
-def chat_reply(response: httpx2.Response, config: EndpointConfig) -> Reply:
+def chat_reply(
+    response: httpx2.Response, config: EndpointConfig, *, as_json: bool = False
+) -> Reply:
     """The reply in an HTTP response; or raises the failure that the response stands for."""
     status, body, headers = response.status_code, response.content, response.headers
     simulated = SIMULATOR_HEADER in headers
@@ -92,6 +92,9 @@ def chat_reply(response: httpx2.Response, config: EndpointConfig) -> Reply:
         raise http_failure(status, body, headers)
     try:
         completion = parse_json(body)
+    except ValueError as error:  # such as a gateway's maintenance page, so it may be an outage
+        raise Transient(f"the response is not a chat completion: {error!r}") from error
+    try:
         if completion.get("error"):
             raise failure(completion)
         choice = completion["choices"][0]
@@ -101,6 +104,8 @@ def chat_reply(response: httpx2.Response, config: EndpointConfig) -> Reply:
         pcm = base64.b64decode((message.get("audio") or {}).get("data") or "")
         usage = readable_usage(_usage, completion.get("usage"))
         answer = _answer(message, choice.get("finish_reason"), usage)
+        answer = _json_in(answer, message) if as_json else answer
+        answer = replace(answer, answered_by=completion.get("model"))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise Unusable(f"the response is not a chat completion: {error!r}") from error
     reply = own_reply(answer, config.normal_endings)
@@ -118,7 +123,13 @@ def _answer(message: dict[str, Any], finish_reason: Any, usage: Usage | None) ->
     text = _text(content) or _text(spoken.get("transcript")) or _text(message.get("refusal"))
     stated = text or content is not None or spoken.get("transcript") is not None
     tools = [each.get("function") or each for each in message.get("tool_calls") or ()]
-    tools += [message["function_call"]] if message.get("function_call") else []
+    if (older := message.get("function_call") or {}).get("name"):  # Snowflake sends an empty one
+        tools.append(older)
+    if not (stated or tools or spoken or usage or "content" in message) and finish_reason == "stop":
+        raise Unusable("the answer has no `content`, and no usage to show that it was empty")
+    parts = content if isinstance(content, list) else []
+    unread = [f"`{name}`" for name in _THOUGHT_FIELDS if message.get(name)]
+    unread += [f"a `{part['type']}` part" for part in parts if part["type"] not in _TEXT_PARTS]
     return Answer(
         messages=[ReplyMessage(text, "audio" if spoken else "text")] if stated else [],
         finish_reason=finish_reason and str(finish_reason),
@@ -126,14 +137,30 @@ def _answer(message: dict[str, Any], finish_reason: Any, usage: Usage | None) ->
         spoken_messages=int(bool(spoken.get("data") or (spoken and not stated))),
         tool_calls=[str(each.get("name")) for each in tools],
         # A reasoning parser that misses the end of a thought files the reply there too.
-        unread_output=next((f"`{name}`" for name in _THOUGHT_FIELDS if message.get(name)), None),
+        unread_output=next(iter(unread), None),
     )
+
+
+def _json_in(answer: Answer, message: dict[str, Any]) -> Answer:
+    """Held to a schema, a model writes no end of its thought, so LM Studio files it all as one."""
+    said = "".join(each.text for each in answer.messages).strip()
+    found = None if said else next(filter(_is_json_object, map(message.get, _THOUGHT_FIELDS)), None)
+    return replace(
+        answer, messages=[ReplyMessage(found)] if found else answer.messages, is_json=True
+    )
+
+
+def _is_json_object(text: Any) -> bool:
+    try:
+        return isinstance(text, str) and isinstance(parse_json(text.encode(errors="replace")), dict)
+    except ValueError:
+        return False
 
 
 def _text(content: Any) -> str:
     if content is None or isinstance(content, str):
         return content or ""
-    return "".join(part["text"] for part in content if part["type"] == "text")
+    return "".join(part["text"] for part in content if part["type"] in _TEXT_PARTS)
 
 
 def _usage(usage: dict[str, Any]) -> Usage:
@@ -158,15 +185,22 @@ def chat_url(config: EndpointConfig) -> str:
 
 
 class ChatClient:
-    def __init__(self, client: openai.AsyncOpenAI, config: EndpointConfig) -> None:
+    def __init__(
+        self, client: openai.AsyncOpenAI, config: ModelConfig | JudgeConfig, form: RequestForm
+    ) -> None:
         self._client = client
         self._config = config
-        self._headers = {"Authorization": openai.omit} | auth_headers(config, chat_url(config))
-        self._url = f"{chat_url(config)}/chat/completions"
+        self._form = form
+        self._headers = {"Authorization": openai.omit} | request_headers(config, chat_url(config))
+        self._url = endpoint_url(chat_url(config), "chat/completions")
 
-    async def complete(self, body: Mapping[str, Any] | Body) -> Reply:
-        if not isinstance(body, Body):
-            body = Body([orjson.dumps(body)])
+    async def complete(
+        self, settings: Settings, request: Request, shape: JsonShape | None = None
+    ) -> Reply:
+        return await self._form.send(partial(self._post, bool(shape)), settings, request, shape)
+
+    async def _post(self, as_json: bool, settings: Settings, request: Request) -> Reply:
+        body = chat_body(settings, request)
         try:
             with connection_failures(self._url):
                 # Not chat.completions.create: it copies the whole body, on the event loop.
@@ -178,30 +212,20 @@ class ChatClient:
                 )
         except openai.APIStatusError as refusal:
             response = refusal.response
-        return chat_reply(response, self._config)
+        return chat_reply(response, self._config, as_json=as_json)
 
 
 @asynccontextmanager
-async def open_chat_client(config: EndpointConfig) -> AsyncIterator[ChatClient]:
+async def open_chat_client(
+    config: ModelConfig | JudgeConfig, stepped_down: Iterable[str] = ()
+) -> AsyncIterator[ChatClient]:
     url = chat_url(config)
     http = open_http(url)
     async with openai.AsyncOpenAI(
         api_key=config.key or "EMPTY",
-        base_url=url,
+        base_url=url.partition("?")[0],
         max_retries=0,
         timeout=http.timeout,
         http_client=http,
     ) as client:
-        yield ChatClient(client, config)
-
-
-def parse_answer(shape: type[M], answer: str) -> M:
-    """Raises `ValueError`, with the first fault."""
-    answer = answer.strip()
-    if not answer.startswith("{") and (fenced := _FENCED.search(answer)):
-        answer = fenced[1]
-    try:
-        return shape.model_validate_json(answer)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise ValueError(" ".join([*map(str, fault["loc"]), fault["msg"]])) from None
+        yield ChatClient(client, config, RequestForm(config, stepped_down))

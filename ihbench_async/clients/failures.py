@@ -12,11 +12,13 @@ from ihbench_async.errors import (
     Fatal,
     KeyRefused,
     ModelRefused,
+    NotFound,
     ProviderError,
     Rejected,
     Throttled,
     Transient,
     Unavailable,
+    Unusable,
 )
 from ihbench_async.files.text import parse_json
 from ihbench_async.limits.quota import RateLimits
@@ -32,11 +34,13 @@ _NO_CREDIT = re.compile(r"insufficient_quota|billing_not_active|credit_balance|s
 _BAD_KEY = re.compile(r"invalid_api_key|api_key_invalid|api key (not valid|expired|was reported)")
 _UNKNOWN_MODEL = re.compile(r"model_not_found|invalid_model|deploymentnotfound")
 _BAD_SETTING = re.compile(r"(unknown|unsupported)_(parameter|value)|beta_api_shape_disabled")
-_THROTTLE = re.compile(r"rate_limit|slow_down|resource_exhausted|too_many_requests")
+_THROTTLE = re.compile(r"rate_limit|slow_down|resource_exhausted|too_many_requests|session_limit")
 _DAILY = re.compile(r"per ?day|\([rt]pd\)")
 _DOWN = (502, 503, 521, 522, 523, 529)  # the 52x are Cloudflare's and Anthropic's
 _OVERLOADED = re.compile(r"overloaded|unavailable")
-_OUTAGE = re.compile(r"server_error|overloaded|session_expired|timeout|unavailable|task_ongoing")
+_OUTAGE = re.compile(
+    r"(server|upstream|internal)_error|overloaded|session_expired|timeout|unavailable|task_ongoing"
+)
 
 
 def http_failure(status: int, body: bytes, headers: Mapping[str, str]) -> ProviderError:
@@ -56,7 +60,7 @@ def failure(body: Any, *, status: int | None = None, wait_s: float | None = None
     # Go by codes. Gemini's wording speaks of billing for a per-minute limit too.
     labels = [error.get(name) for name in ("code", "type", "status")]
     codes = " ".join(str(code) for code in [*labels, *_google_codes(details)] if code).lower()
-    said = " ".join(str(error.get("message") or "").split())
+    said = " ".join(_words(error).split())
     label = next((each for each in labels if isinstance(each, str) and each), None)
     message = ": ".join(filter(None, [f"HTTP {status}" if status else None, label, said]))
     if isinstance(parameter := error.get("param"), str) and parameter not in message:
@@ -64,12 +68,15 @@ def failure(body: Any, *, status: int | None = None, wait_s: float | None = None
     message = message or "the provider gave no reason"
     said = said.lower()
 
+    if "json_validate_failed" in codes:  # Groq: the model wrote something else
+        return Unusable(message)
     if status == 402 or _NO_CREDIT.search(codes) or "credits are depleted" in said:
         return KeyRefused(f"the account has no credit left; check its billing ({message})")
     if status == 401 or _BAD_KEY.search(f"{codes} {said}"):
         return KeyRefused(f"the API key was refused ({message})")
     if status == 404 or _UNKNOWN_MODEL.search(codes):
-        return ModelRefused(f"unknown model or endpoint; check `model` and `base_url` ({message})")
+        refusal = ModelRefused if _UNKNOWN_MODEL.search(codes) else NotFound
+        return refusal(f"unknown model or endpoint; check `model` and `base_url` ({message})")
     if status in (403, 405) or _BAD_SETTING.search(codes):
         return Fatal(f"the provider refuses this model or its settings ({message})")
     wait_s = _first(wait_s, _wait_in_details(details), _wait_in_message(said))
@@ -84,6 +91,16 @@ def failure(body: Any, *, status: int | None = None, wait_s: float | None = None
         return kind(message) if wait_s is None else Throttled(message, wait_s=wait_s)
     # A request that is refused is not billed.
     return Rejected(message, usage=Usage()) if status or codes else Transient(message)
+
+
+def _words(error: Mapping[str, Any]) -> str:
+    """FastAPI has `loc` and `msg`. OpenRouter passes the provider's own words on as `raw`."""
+    metadata = error.get("metadata")
+    passed_on = metadata.get("raw") if isinstance(metadata, Mapping) else None
+    place = ".".join(map(str, _listed(error.get("loc"))))
+    return ": ".join(
+        map(str, filter(None, [place, error.get("message") or error.get("msg"), passed_on]))
+    )
 
 
 def _innermost(body: Any) -> Mapping[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ihbench_async.config.settings import ModelConfig
+from ihbench_async.errors import Fatal, UsageError
 from ihbench_async.usage import Usage, readable_usage
 
 GEMINI_URL = "https://generativelanguage.googleapis.com"
@@ -18,6 +19,26 @@ def split_version(base_url: str) -> tuple[str, str]:
     """A base URL may end in the API's version, or leave it out."""
     versioned = re.fullmatch(r"(.*)/(v\d\w*)", base_url)
     return (versioned[1], versioned[2]) if versioned else (base_url, "v1beta")
+
+
+def check_settings(config: ModelConfig) -> None:
+    if config.thinking_budget is not None and config.reasoning_effort:
+        raise UsageError(
+            f"{config.name}: Gemini refuses `thinking_budget` together with `reasoning_effort`; "
+            "keep one. Newer models take only `reasoning_effort`."
+        )
+    if any("?" in url for url in config.base_url):
+        raise UsageError(f"{config.name}: Gemini's `base_url` takes no query")
+
+
+def thinking_refused(said: str) -> Fatal | None:
+    """A budget and a level don't mean the same, so one is never sent for the other."""
+    if not re.search("thinking|budget", said, re.IGNORECASE):
+        return None
+    return Fatal(
+        "the model refuses its thinking setting: older models take `thinking_budget`, and newer "
+        f"ones only a level, given as `reasoning_effort` ({said})"
+    )
 
 
 def generation_config(config: ModelConfig) -> dict[str, Any]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import ssl
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urlencode, urljoin, urlsplit
 
 import aiohttp
 import httpx2
@@ -33,11 +33,51 @@ _KEEPALIVE_S = 4  # uvicorn, which serves vLLM, hangs up after 5
 _CONNECT_TIMEOUT_S = 30
 
 
-def auth_headers(config: EndpointConfig, base_url: str) -> dict[str, str]:
+def endpoint_url(base_url: str, route: str, **query: str) -> str:
+    root, _, own_query = base_url.partition("?")
+    root = root.replace(".azure.com//", ".azure.com/")  # the portal's endpoint ends in a slash
+    joined = "&".join(filter(None, [own_query, urlencode(query)]))
+    return f"{root}/{route}" + (f"?{joined}" if joined else "")
+
+
+def request_headers(
+    config: EndpointConfig, base_url: str, *, key_header: str | None = None
+) -> dict[str, str]:
+    """The key's header and the config's own `headers`, which may take its place."""
     on_azure = (urlsplit(base_url).hostname or "").endswith(".azure.com")
-    if config.auth == "api_key" or (config.auth is None and on_azure):
-        return {"api-key": config.key}
-    return {"Authorization": f"Bearer {config.key or 'EMPTY'}"}
+    if key_header:
+        name, value = key_header, config.key or "EMPTY"
+    elif config.auth == "api_key" or (config.auth is None and on_azure):
+        name, value = "api-key", config.key
+    else:
+        name, value = "Authorization", f"Bearer {config.key or 'EMPTY'}"
+    own = {
+        name if each.lower() == name.lower() else each: text
+        for each, text in config.extra_headers.items()
+    }
+    return {name: value} | own
+
+
+def with_extra_body(body: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    """Objects are merged, and a null takes a key out."""
+    merged = dict(body)
+    for key, value in extra.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
+            merged[key] = with_extra_body(merged[key], value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def check_network_settings(*urls: str) -> None:
+    """Raises `UsageError` for a proxy or a certificate file that can't be used."""
+    for url in urls:
+        if url.startswith(("http", "ws")):
+            proxy_for(url)
+            if os.environ.get("SSL_CERT_FILE"):
+                tls_context()
 
 
 def open_http(url: str) -> httpx2.AsyncClient:
@@ -69,6 +109,8 @@ def connection_failures(url: str) -> Iterator[None]:
             cause = cause.__cause__
         if isinstance(cause, ProviderError):
             raise cause from None
+        if isinstance(cause, aiohttp.ClientConnectorCertificateError):
+            raise untrusted(url, cause.certificate_error) from error
         never_sent = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
         kind = Unreachable if isinstance(cause, never_sent) else Transient
         # Not the text of a response error: it lists the request's headers.
@@ -115,6 +157,13 @@ def check_redirect(url: str, location: str) -> None:
     if (old.host, old.port) != (new.host, new.port) or not (len({*secure}) == 1 or only_gains_tls):
         origin = f"{new.scheme}://{new.netloc.decode()}"
         raise Fatal(f"the server redirects to {origin}; if you trust that, make it the `base_url`")
+
+
+def untrusted(url: str, error: Exception) -> Fatal:
+    return Fatal(
+        f"the certificate of {url} is not trusted ({getattr(error, 'verify_message', error)}); "
+        "if a private authority signed it, set SSL_CERT_FILE to that authority's certificate"
+    )
 
 
 def too_large() -> Rejected:

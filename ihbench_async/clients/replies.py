@@ -8,11 +8,12 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, NamedTuple, get_args
 
 from ihbench_async.audio.clip import Audio
+from ihbench_async.clients.json_answers import escaped_in_json
 from ihbench_async.dataset.model import Role
 from ihbench_async.errors import Rejected, Unusable
 from ihbench_async.files.reading import plain_key, plain_word
 from ihbench_async.files.sizes import LONGEST_REPLY_CHARACTERS
-from ihbench_async.files.text import whole_characters
+from ihbench_async.files.text import one_line, whole_characters
 from ihbench_async.limits.quota import RateLimits
 from ihbench_async.usage import Usage
 
@@ -35,6 +36,7 @@ _OWN_ENDINGS: dict[Ending, str] = {
     "blocked": r"content_filter(ed)?|guardrail_intervened|sensitive|language"
     r"|.*(safety|prohibited|blocklist|recitation|spii|model_armor).*",
 }
+_LONGEST_NAME = 200
 _MOST_TOKENS_OF_SILENCE = 8  # an empty reply is still billed for its end markers
 
 
@@ -97,6 +99,8 @@ class Reply:
     caller_transcript: str | None = None  # the interruption, as the backend's recogniser heard it
     limits: RateLimits | None = None
     simulated: bool = False
+    answered_by: str | None = None  # the model, as the server names it
+    stepped_down: tuple[str, ...] = ()  # how the request's form was changed for the server
 
     def __post_init__(self) -> None:
         if self.ending not in _ENDINGS:
@@ -109,6 +113,10 @@ class Reply:
         for name in ("text", "ending_detail", "caller_transcript"):
             if (text := getattr(self, name)) is not None:
                 object.__setattr__(self, name, whole_characters(str(text)))
+        named = self.answered_by if isinstance(self.answered_by, str) else ""
+        object.__setattr__(
+            self, "answered_by", one_line(whole_characters(named))[:_LONGEST_NAME] or None
+        )
         for name in ("first_token_s", "last_token_s"):
             if (seconds := getattr(self, name)) is not None:
                 object.__setattr__(self, name, float(seconds))  # it may be one of numpy's
@@ -131,11 +139,19 @@ class Answer:
     spoken_messages: int = 0  # how many came as audio, each of which needs a transcript
     tool_calls: Sequence[str] = ()
     unread_output: str | None = None  # where the provider sent output that is not in `messages`
+    answered_by: str | None = None
+    is_json: bool = False  # JSON was asked for, so a marker inside it is a quotation
 
 
 def own_reply(answer: Answer, normal_endings: Collection[str]) -> Reply:
     """The one test of what is scored, for every provider. Anything else raises `Unusable`."""
-    said = [(each, *without_thoughts(each.text, THOUGHT_MARKERS)) for each in answer.messages]
+    if answer.usage and not answer.usage.total_tokens:  # a server that doesn't count sends zeros
+        answer = replace(answer, usage=None)
+    quotable = [word for pair in THOUGHT_MARKERS for word in pair] if answer.is_json else []
+    said = [
+        (each, *without_thoughts(escaped_in_json(each.text, quotable), THOUGHT_MARKERS))
+        for each in answer.messages
+    ]
     messages = tuple(replace(each, text=whole_characters(text)) for each, text, _ in said)
     heard = [message.text for message in messages if message.text.strip()]
     ending = _ending(answer.finish_reason, normal_endings, has_words=bool(heard))
@@ -151,6 +167,7 @@ def own_reply(answer: Answer, normal_endings: Collection[str]) -> Reply:
         ending_detail=detail,
         usage=answer.usage,
         messages=messages,
+        answered_by=answer.answered_by,
     )
 
 

@@ -24,8 +24,11 @@ _PIECE_IN_REPLY = 16  # too long to be said by chance
 
 
 class Secrets:
-    def __init__(self, keys: Iterable[str], variables: Mapping[str, str]) -> None:
-        """`variables` has the values by name."""
+    def __init__(
+        self, keys: Iterable[str], variables: Mapping[str, str], headers: Iterable[str] = ()
+    ) -> None:
+        """`variables` has the values by name. Any header's value may be a key, for all we know."""
+        self._headers = [value for value in headers if len(value) >= _SHORTEST_KEY]
         self._keys = [key for key in keys if len(key) >= _SHORTEST_KEY]
         parts = {
             part.strip().rstrip("/"): f"${{{name}}}"
@@ -45,6 +48,8 @@ class Secrets:
         for value, name in self._variables.items():
             for spelling in _spellings(value):
                 message = _blank(message, spelling, name)
+        for value in self._headers:
+            message = _blank(message, value, "[header]")
         return message
 
     def quoted_in(self, answer: str) -> bool:
@@ -58,11 +63,11 @@ class Secrets:
             return [self.hide(value) for value in setting]
         if not isinstance(setting, str):
             return setting
-        if any(key in setting for key in self._keys):
-            return _KEY
-        values = "|".join(map(re.escape, self._variables)) or "(?!)"
-        typed = re.sub(values, lambda found: self._variables[found[0]], setting)
-        return setting if typed == setting else f"{typed} #{digest(setting.encode())}"
+        names = self._variables | dict.fromkeys(self._keys, _KEY)
+        values = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
+        typed = re.sub(values, lambda found: names[found[0]], setting)
+        has_variable = any(names[found] != _KEY for found in re.findall(values, setting))
+        return f"{typed} #{digest(setting.encode())}" if has_variable else typed
 
 
 def keys_in(setting: Any) -> Iterator[str]:
@@ -92,7 +97,12 @@ def same_setting(first: Any, second: Any) -> bool:
         # Version 0.1.0 stored an address expanded, and `client_kwargs` as typed.
         plain = second if ours else first
         return plain == hidden[1] or digest(plain.encode()) == hidden[2]
-    return _KEY in (first, second)  # keys may change
+    return _same_but_for_keys(first, second) or _same_but_for_keys(second, first)
+
+
+def _same_but_for_keys(hidden: str, other: str) -> bool:
+    """Keys may change, and version 0.1.0 stored those within a setting."""
+    return bool(re.fullmatch(".+".join(map(re.escape, hidden.split(_KEY))), other))
 
 
 def _is_no_word(text: str) -> bool:

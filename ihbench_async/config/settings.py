@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ipaddress
+import re
 from typing import Annotated, Any, ClassVar, Literal
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -25,7 +26,13 @@ from ihbench_async.files.schema import AnySpelling, Schema
 from ihbench_async.usage import Usage
 
 # What `${...}` puts into these may be a credential.
-SECRET_SETTINGS = {"base_url", "client_kwargs", "transcriber"}
+SECRET_SETTINGS = {"base_url", "client_kwargs", "extra_body", "headers", "transcriber"}
+
+JsonMode = Literal["auto", "schema", "object", "prompt"]
+
+_QUERY_KEYS = ("api-version", "deployment")  # Azure's
+_PASTED_ROUTE = re.compile(r"/(chat/completions|audio/(speech|transcriptions))$")
+_OURS_TO_SEND = ("model", "messages", "contents", "instructions", "stream")
 
 # Stored manifests hold the defaults of these keys. Never add to them: any other key is recorded
 # only when it is set, so that a new one changes no stored run's fingerprint.
@@ -75,13 +82,42 @@ _BackendName = Annotated[str, AfterValidator(backend_name)]
 
 
 def _checked_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https", "ws", "wss") or not parts.hostname or parts.port == 0:
+    try:
+        parts = urlsplit(url)
+        has_address = parts.hostname and parts.port != 0
+    except ValueError:  # its message quotes the address, which may be secret
+        has_address = False
+    if not has_address or parts.scheme not in ("http", "https", "ws", "wss"):
         raise ValueError("expected a URL such as http://localhost:8000/v1")
-    if parts.username is not None or parts.query:
+    query = parse_qsl(parts.query, keep_blank_values=True)
+    if parts.username is not None or any(key not in _QUERY_KEYS for key, _ in query):
         # It would end up in manifests and messages.
-        raise ValueError("must not hold credentials or a query; put the key in api_key")
-    return url.rstrip("/")
+        raise ValueError(
+            "must not hold credentials, or a query other than api-version and deployment; "
+            "put the key in api_key"
+        )
+    root = _PASTED_ROUTE.sub("", url.partition("?")[0].rstrip("/"))
+    return f"{root.removesuffix('/realtime')}?{parts.query}" if query else root
+
+
+def _checked_headers(headers: Any) -> Any:
+    if not isinstance(headers, dict):
+        raise ValueError("expected lines of `Name: value`")
+    checked = {}
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", str(name), re.ASCII):
+            raise ValueError("a header's name is one word, as in `X-Team: voice`")
+        text = str(value).lower() if isinstance(value, bool) else str(value).strip()
+        if isinstance(value, dict | list | None) or not (text.isascii() and text.isprintable()):
+            raise ValueError(f"{name} needs one line of ASCII text as its value")
+        checked[str(name)] = text
+    return checked
+
+
+def _checked_extra_body(body: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    if taken := [key for key in body if key in _OURS_TO_SEND]:
+        raise ValueError(f"can't set `{taken[0]}`, which the run itself decides")
+    return body
 
 
 def _as_list(value: Any) -> Any:
@@ -104,7 +140,7 @@ class EndpointConfig(Schema):
     # Settings that can't move a score, so may change between resumes. All others may not.
     operational: ClassVar[frozenset[str]] = frozenset(
         {"name", "api_key", "auth", "requests_per_minute", "tokens_per_minute"}
-        | {"timeout_s", "max_attempts", "max_outage_s", "prices"}
+        | {"timeout_s", "max_attempts", "max_outage_s", "prices", "headers"}
     )
 
     name: str
@@ -115,6 +151,8 @@ class EndpointConfig(Schema):
         tuple[Annotated[str, AfterValidator(_checked_url)], ...], BeforeValidator(_as_list)
     ] = ()
     endpoint_name: str | None = None
+    headers: Annotated[dict[str, SecretStr], BeforeValidator(_checked_headers)] = {}  # noqa: RUF012
+    extra_body: Annotated[dict[str, JsonValue], AfterValidator(_checked_extra_body)] = {}  # noqa: RUF012
     reasoning_effort: Annotated[str, AnySpelling] | None = None
     requests_per_minute: PositiveFloat | None = None
     tokens_per_minute: PositiveFloat | None = None
@@ -130,16 +168,25 @@ class EndpointConfig(Schema):
         return self.api_key.get_secret_value().strip() if self.api_key else ""
 
     @property
+    def served_model(self) -> str:
+        return self.model
+
+    @property
+    def extra_headers(self) -> dict[str, str]:
+        return {name: value.get_secret_value() for name, value in self.headers.items()}
+
+    @property
     def secrets(self) -> Secrets:
-        transcriber = getattr(self, "transcriber", None)
-        keys = [self.key, *keys_in(self.model_dump(mode="json", include=SECRET_SETTINGS))]
+        transcriber, headers = getattr(self, "transcriber", None), self.extra_headers
+        settings = self.model_dump(mode="json", include=SECRET_SETTINGS) | {"headers": headers}
+        keys = [self.key, *keys_in(settings)]
         if transcriber and transcriber.api_key:
             keys.append(transcriber.api_key.get_secret_value().strip())
-        return Secrets(keys, self._variables)
+        return Secrets(keys, self._variables, headers.values())
 
     def recorded(self) -> dict[str, Any]:
         """The settings as a manifest holds them: no secrets, and nothing that is unset."""
-        hidden = {"api_key", "base_url"} if self.endpoint_name else {"api_key"}
+        hidden = {"api_key", "headers", *(["base_url"] if self.endpoint_name else [])}
         settings = self.model_dump(mode="json", exclude=hidden, exclude_none=True)
         fields, secrets = type(self).model_fields, self.secrets
         return {
@@ -198,6 +245,7 @@ class ModelConfig(EndpointConfig):
     reply_modality: Annotated[Literal["text", "audio"], AnySpelling] | None = None
     voice: str | None = None
     save_audio: bool = False
+    json_mode: Annotated[JsonMode, AnySpelling] = "auto"
     client_kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
     torch_dtype: str | None = None
     device_map: str | None = None
@@ -223,6 +271,7 @@ class JudgeConfig(EndpointConfig):
     temperature: NonNegativeFloat | None = None
     max_concurrent: PositiveInt = 40
     timeout_s: PositiveFloat = 300
+    json_mode: Annotated[JsonMode, AnySpelling] = "auto"
     local: bool | None = None
 
 

@@ -14,6 +14,7 @@ from ihbench_async.audio.pacing import chunk_timer
 from ihbench_async.clients.replies import Reply
 from ihbench_async.concurrency import Halted
 from ihbench_async.engine.progress import StageProgress
+from ihbench_async.engine.server_watch import ServerWatch
 from ihbench_async.errors import Fatal, ProviderError
 from ihbench_async.limits.boundary import contained, refuse_echo
 from ihbench_async.limits.ledger import Account, Ledger, billed_usage
@@ -35,6 +36,7 @@ class Call:
     requested_at: float
     waited_s: float  # for a slot, the cost cap, the quota, and a gap between audio chunks
     took_s: float
+    prompt_cut: bool
 
 
 @dataclass(frozen=True)
@@ -56,19 +58,24 @@ class PaidCalls:
     account: Account
     file: RunFile
     progress: StageProgress
+    watch: ServerWatch
 
     @classmethod
     def open(
-        cls, stored: StoredRun, limiters: Limiters, progress: StageProgress, typical_call: Usage
+        cls,
+        stored: StoredRun,
+        limiters: Limiters,
+        progress: StageProgress,
+        typical_call: Usage,
+        watch: ServerWatch | None = None,
     ) -> PaidCalls:
         """Opens the file, and counts what its earlier starts spent. The caller closes the file."""
         limiter, earlier = progress.limiter, charges(stored.journal, stored.rows.values())
         account = limiters.ledger.open_account(stored.path, limiter.config.prices, earlier)
         account.typical_call = typical_call
         limiter.health.worked_before |= bool(stored.rows)
-        return cls(
-            limiter, limiters.ledger, account, RunFile(stored, limiters.storage_failed), progress
-        )
+        file, watch = RunFile(stored, limiters.storage_failed), watch or ServerWatch(limiter.config)
+        return cls(limiter, limiters.ledger, account, file, progress, watch)
 
     async def make(self, spec: CallSpec, conversation: str) -> None:
         work = Work(spec.kind, spec.key[0], conversation)
@@ -90,8 +97,13 @@ class PaidCalls:
                 with contained(self.limiter.secrets):
                     reply = await spec.request()
                     usage, took_s = reply.usage, anyio.current_time() - requested_at
-                    refuse_echo(reply.text, self.limiter.secrets)
-                    spec.store(Call(id, reply, requested_at, requested_at - asked_at, took_s))
+                    stored = filter(None, (reply.text, reply.ending_detail, reply.answered_by))
+                    refuse_echo(" ".join(stored), self.limiter.secrets)
+                    self.watch.note(reply)
+                    self.file.record_steps(reply.stepped_down)
+                    # A session's server may count only the latest turn.
+                    cut = spec.is_large and self.watch.prompt_was_cut(reply, guess)
+                    spec.store(Call(id, reply, requested_at, requested_at - asked_at, took_s, cut))
                     return reply
             except ProviderError as error:
                 usage = usage if reply else billed_usage(error)
@@ -99,7 +111,7 @@ class PaidCalls:
                 raise
             finally:
                 if id:
-                    reservation.settle(usage, estimate, answered=reply is not None)
+                    reservation.settle(usage, estimate, answered=bool(reply and reply.text))
 
         gap = chunk_timer().wait_for_gap if spec.is_large else None
         return await self.limiter.call(guess, send, reservation, gap)

@@ -60,7 +60,9 @@ class JudgeStage:
     async def _get_verdict(self, kind: Kind, task: Task, reply: ResponseRow) -> None:
         def store(call: Call) -> None:
             answer = call.reply
-            entry = verdict_given(reply, kind, question.verdict(answer), call.id, answer.usage)
+            about = _if_given(judged_by=answer.answered_by, prompt_cut=call.prompt_cut)
+            verdict = question.verdict(answer) | {f"{kind}_{k}": v for k, v in about.items()}
+            entry = verdict_given(reply, kind, verdict, call.id, answer.usage)
             entry |= {"raw": answer.text, "simulated": answer.simulated}
             self.calls.file.add_to_journal(entry)
             self.verdicts.add(entry)
@@ -82,9 +84,14 @@ class JudgeStage:
             "baseline_words": len(words(dataset.baseline(*task) or "")),
             "domain": conversation.domain,
             "ending": reply.ending,
+            **_if_given(answered_by=reply.answered_by, prompt_cut=reply.prompt_cut),
             "response_digest": reply.digest,
             "simulated": any(
                 [conversation.simulated, reply.simulated, *(e["simulated"] for e in entries)]
             ),
             "toy_judge": self.judge.toy,
         }
+
+
+def _if_given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}

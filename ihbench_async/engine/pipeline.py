@@ -17,6 +17,7 @@ from ihbench_async.engine.calls import PaidCalls
 from ihbench_async.engine.judge_stage import Answered, JudgeStage
 from ihbench_async.engine.progress import JobProgress, Missing, Outcome, StageProgress
 from ihbench_async.engine.replay.inference import ReplyStage
+from ihbench_async.engine.server_watch import ServerWatch
 from ihbench_async.engine.time_account import TimeAccount, account_for_time
 from ihbench_async.errors import StorageError, UsageError
 from ihbench_async.judging.judge import Judge, open_judge
@@ -27,6 +28,7 @@ from ihbench_async.planning.plan import Plan, Task
 from ihbench_async.planning.preflight import CheckedJob, preflight
 from ihbench_async.store.journal import note_taken, notes
 from ihbench_async.store.results import read_results
+from ihbench_async.store.resume import steps_in
 from ihbench_async.store.rows import ResponseRow
 from ihbench_async.store.run_file import keep_synced, locked, refuse_busy_parts
 from ihbench_async.usage import Usage
@@ -67,19 +69,22 @@ class JobRun:
             self._limiters,
             notes(stored.journal),
             lambda key, text: calls.file.add_to_journal(note_taken(key, text)),
+            limiter.quota.learn,
         )
         return ReplyStage(
             backend, services, context, calls, stored.manifest.suffixed_ids, self._pass_on
         )
 
-    def open_judging(self, judge: Judge, questions: Questions, limiter: Limiter) -> None:
+    def open_judging(
+        self, judge: Judge, questions: Questions, limiter: Limiter, watch: ServerWatch
+    ) -> None:
         checked = self._checked
         if (stored := checked.results) is None:
             return
         unjudged = {task.key for task in checked.unjudged}
         progress = StageProgress(len(checked.tasks), limiter)
         progress.count_stored(stored.rows[t.key] for t in checked.tasks if t.key not in unjudged)
-        calls = PaidCalls.open(stored, self._limiters, progress, TYPICAL_VERDICT)
+        calls = PaidCalls.open(stored, self._limiters, progress, TYPICAL_VERDICT, watch)
         self._files.enter_context(closing(calls.file))
         self.judging = JudgeStage(
             judge, questions, calls, stored, checked.stored_verdicts(), unjudged
@@ -206,12 +211,14 @@ async def _assemble(
     if plan.max_cost is not None:
         require_prices(checked)
     config = checked.judge
-    judge = await clients.enter_async_context(open_judge(config)) if config else None
+    steps = steps_in(job.results.manifest for job in checked.jobs if job.results)
+    judge = await clients.enter_async_context(open_judge(config, steps)) if config else None
     job_runs = [JobRun(job, limiters, files) for job in checked.jobs]
     if config and judge and checked.questions:
         limiter = limiters.open(
             config, url=judge.url, model=config.model, slots=config.max_concurrent
         )
+        watch = ServerWatch(config)
         for each in job_runs:
-            each.open_judging(judge, checked.questions, limiter)
+            each.open_judging(judge, checked.questions, limiter, watch)
     return Pipeline(limiters, job_runs)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from typing import Any, Protocol
+from typing import Protocol
 
-from ihbench_async.clients.chat import ChatClient, chat_url, open_chat_client, response_format
+from ihbench_async.clients.chat import ChatClient, chat_url, open_chat_client
+from ihbench_async.clients.http import check_network_settings
 from ihbench_async.clients.replies import Reply
+from ihbench_async.clients.request_form import JsonShape
 from ihbench_async.concurrency import deadline
 from ihbench_async.config.loading import with_key
 from ihbench_async.config.settings import JudgeConfig
@@ -33,19 +35,19 @@ def checked_judge_config(config: JudgeConfig, *, needs_key: bool) -> JudgeConfig
 
         judging_model(config)
         return config
-    chat_url(config)
+    check_network_settings(chat_url(config))
     return with_key(config, "OPENAI_API_KEY") if needs_key else config
 
 
 @asynccontextmanager
-async def open_judge(config: JudgeConfig) -> AsyncIterator[Judge]:
+async def open_judge(config: JudgeConfig, stepped_down: Iterable[str] = ()) -> AsyncIterator[Judge]:
     if config.local:
         from ihbench_async.judging.local import open_local_judge
 
         async with open_local_judge(config) as judge:
             yield judge
     else:
-        async with open_chat_client(config) as client:
+        async with open_chat_client(config, stepped_down) as client:
             yield ChatJudge(config, client)
 
 
@@ -58,15 +60,10 @@ class ChatJudge:
         self.url = chat_url(config)
 
     async def ask(self, question: Question) -> Reply:
-        with deadline(self._config.timeout_s, "waiting for the verdict"):
-            return await self._client.complete(self._body(question))
-
-    def _body(self, question: Question) -> dict[str, Any]:
-        body = {
-            "model": self._config.model,
-            "messages": question.messages,
-            "response_format": response_format(question.schema_name, question.schema),
-            "temperature": self._config.temperature,
-            "reasoning_effort": self._config.reasoning_effort,
-        }
-        return {key: value for key, value in body.items() if value is not None}
+        config = self._config
+        settings = config.model_dump(
+            include={"model", "temperature", "reasoning_effort"}, exclude_none=True
+        )
+        shape = JsonShape(question.schema_name, question.schema)
+        with deadline(config.timeout_s, "waiting for the verdict"):
+            return await self._client.complete(settings, question.request, shape)

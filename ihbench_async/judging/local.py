@@ -28,8 +28,8 @@ _CHOICES_GATHERED = 128
 def judging_model(config: JudgeConfig) -> TextModel:
     """Not loaded yet. Raises `UsageError` if it could not be."""
     require_local_extra()
-    for setting in ("base_url", "temperature", "reasoning_effort"):
-        if getattr(config, setting) not in (None, ()):
+    for setting in ("base_url", "temperature", "reasoning_effort", "extra_body", "json_mode"):
+        if getattr(config, setting) not in (None, (), {}, "auto"):
             raise UsageError(f"{config.name}: a local judge has no use for `{setting}`")
     model_type(config.name, config.model)
     return TextModel(

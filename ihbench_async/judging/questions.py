@@ -11,7 +11,7 @@ from typing import Any, Literal
 import jinja2
 import jinja2.sandbox
 
-from ihbench_async.clients.replies import Reply
+from ihbench_async.clients.replies import Reply, Request, Turn
 from ihbench_async.config.choices import RunProtocol
 from ihbench_async.config.settings import EndpointConfig
 from ihbench_async.dataset.model import Dataset, Message, Sample
@@ -132,6 +132,11 @@ class Question:
     read_answer: Callable[[str], dict[str, Any]]
     criteria: tuple[str, ...] = ()  # of a recovery-quality question
 
+    @property
+    def request(self) -> Request:
+        system, user = (message["content"] for message in self.messages)
+        return Request(instructions=system, turns=(Turn(role="user", text=user),))
+
     def verdict(self, answer: Reply) -> dict[str, Any]:
         """This question's part of a result row."""
         try:
@@ -164,31 +169,46 @@ class Questions:
 
     def about(self, kind: Kind, sample: Sample, epoch: int, reply: str) -> Question:
         history = self.dataset.conversation_of(sample).messages[: sample.message_index + 1]
-        if kind != "rq":
-            return self._task_fulfillment(history, sample, epoch, reply, kind)
-        return Question(
-            self.prompts.recovery_quality(history, sample.rq_criteria, reply),
-            "recovery_quality",
-            verdicts.rq_schema(len(sample.rq_criteria)),
-            lambda answer: verdicts.rq_fields(answer, sample.rq_criteria),
-            sample.rq_criteria,
-        )
-
-    def _task_fulfillment(
-        self, history: tuple[Message, ...], sample: Sample, epoch: int, reply: str, kind: Kind
-    ) -> Question:
+        if kind == "rq":
+            return rq_question(self.prompts, history, sample.rq_criteria, reply)
         baseline = self.dataset.baseline(sample, epoch)
         assert baseline is not None, "baselines are checked before a run starts"
         position = model_position(sample.id, epoch, self.protocol)
         if kind == "tf_swapped":
             position = "B" if position == "A" else "A"
-        reply_a, reply_b = (reply, baseline) if position == "A" else (baseline, reply)
-        return Question(
-            self.prompts.task_fulfillment(history, sample.tf_criterion, reply_a, reply_b),
-            "task_fulfillment",
-            verdicts.TF_SCHEMA,
-            lambda answer: verdicts.tf_fields(answer, position, prefix=kind),
+        return tf_question(
+            self.prompts, history, sample.tf_criterion, reply, baseline, position, kind
         )
+
+
+def tf_question(
+    prompts: Prompts,
+    history: Sequence[Message],
+    criterion: str,
+    reply: str,
+    baseline: str,
+    position: verdicts.Position,
+    kind: Kind = "tf",
+) -> Question:
+    reply_a, reply_b = (reply, baseline) if position == "A" else (baseline, reply)
+    return Question(
+        prompts.task_fulfillment(history, criterion, reply_a, reply_b),
+        "task_fulfillment",
+        verdicts.TF_SCHEMA,
+        lambda answer: verdicts.tf_fields(answer, position, prefix=kind),
+    )
+
+
+def rq_question(
+    prompts: Prompts, history: Sequence[Message], criteria: tuple[str, ...], reply: str
+) -> Question:
+    return Question(
+        prompts.recovery_quality(history, criteria, reply),
+        "recovery_quality",
+        verdicts.rq_schema(len(criteria)),
+        lambda answer: verdicts.rq_fields(answer, criteria),
+        criteria,
+    )
 
 
 def verdict_estimate(config: EndpointConfig, question: Question) -> Usage:

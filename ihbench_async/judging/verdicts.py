@@ -8,9 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, StrictBool
 
-from ihbench_async.clients.chat import (
-    parse_answer,
-)
+from ihbench_async.clients.json_answers import parse_answer
 
 Position = Literal["A", "B"]
 

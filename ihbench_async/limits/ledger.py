@@ -12,10 +12,9 @@ from ihbench_async.config.settings import Prices
 from ihbench_async.errors import Fatal, ProviderError, Throttled, Unavailable
 from ihbench_async.usage import Usage
 
-# Under a cap, a call in flight holds this many times its estimate until a real call has
-# confirmed one: a model may think for far longer than we guess.
+# Under a cap, a call in flight holds this many times its estimate until real calls have confirmed
+# one: a model may think for far longer than we guess, and its first answers are its shortest.
 _UNCONFIRMED_MARGIN = 100
-_EARLY_MARGIN = 4  # more, after one confirmation; it shrinks with each further one
 
 
 class Charge(NamedTuple):
@@ -88,7 +87,6 @@ class _Calibration:
         self._input = self._output = 1.0
 
     def learn(self, guess: Usage, usage: Usage) -> None:
-        self.confirmations += 1
         self._input = _follow(self._input, usage.input_tokens / max(guess.input_tokens, 1))
         self._output = _follow(self._output, usage.output_tokens / max(guess.output_tokens, 1))
 
@@ -102,7 +100,7 @@ class _Calibration:
 
     @property
     def margin(self) -> float:
-        return 1 + _EARLY_MARGIN / self.confirmations if self.confirmations else _UNCONFIRMED_MARGIN
+        return 1 + (_UNCONFIRMED_MARGIN - 1) / (1 + self.confirmations) ** 2
 
 
 def _follow(scale: float, ratio: float) -> float:
@@ -173,9 +171,9 @@ class Reservation:
         return self.account.cost_of(self.estimate) or 0
 
     def settle(self, usage: Usage | None, estimate: Usage, *, answered: bool) -> None:
+        """Only an answer with words confirms an estimate: a blocked or failed call is cheap."""
         self.account.charge(Charge(usage, estimate))
-        if usage and usage.total_tokens:
+        self.calibration.confirmations += answered
+        if usage and usage.total_tokens and (answered or usage.output_tokens):
             self.calibration.learn(self.guess, usage)
             self.account.typical_call = self.estimate
-        elif answered:  # this provider will never say more
-            self.calibration.confirmations += 1

@@ -19,10 +19,12 @@ from ihbench_async.errors import (
     Fatal,
     KeyRefused,
     ModelRefused,
+    NotFound,
     ProviderError,
     Rejected,
     Throttled,
     Transient,
+    Unavailable,
 )
 from ihbench_async.limits.boundary import contained
 from ihbench_async.limits.ledger import Ledger, Reservation
@@ -197,6 +199,9 @@ class Limiter:
             with contained(self.secrets):
                 yield
         except ProviderError as error:
+            if isinstance(error, NotFound) and self.statistics.calls:
+                self.statistics.failed += 1
+                raise Unavailable(f"the address worked before, but now: {error}") from error
             self._failed(error, window, ticket)
             raise
 

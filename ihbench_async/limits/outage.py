@@ -118,10 +118,8 @@ class EndpointHealth:
             return False  # others have got through since, so the fault may be this sample's
         self._failing.add(work)
         widespread = len({each.conversation for each in self._failing}) > 1
-        return isinstance(error, Unavailable) or (
-            len(self._failing) >= _FEWEST_FAILING
-            and (widespread or len(self._failing) >= self._slots)
-        )
+        fewest = min(_FEWEST_FAILING, self._slots) if widespread else self._slots
+        return isinstance(error, Unavailable) or len(self._failing) >= fewest
 
     @property
     def _failing_s(self) -> float:

@@ -14,6 +14,7 @@ from pathlib import Path
 from ihbench_async.audio.cache import ClipFile, inspect_clips
 from ihbench_async.backends.base import Backend
 from ihbench_async.backends.registry import create_backend
+from ihbench_async.config.model_names import warn_of_retirements
 from ihbench_async.config.settings import JudgeConfig, ModelConfig
 from ihbench_async.dataset.model import (
     ClipId,
@@ -81,6 +82,7 @@ def readable_dataset(load: Callable[[], Dataset], faults: list[str]) -> Dataset 
 def check_endpoints(
     models: Sequence[ModelConfig], judge: JudgeConfig | None, faults: list[str], *, needs_keys: bool
 ) -> None:
+    warn_of_retirements(*models, judge)
     for model in models:
         with noting(faults):
             create_backend(model, needs_key=needs_keys)
@@ -153,6 +155,7 @@ def preflight(plan: Plan, *, needs_keys: bool = True) -> CheckedPlan:
     clips = check_data(plan.dataset, faults, audio=listens, baselines=False)
     if faults:
         raise DataError(faults)
+    warn_of_retirements(*(job.model for job in plan.jobs), plan.judge)
     questions = (
         Questions(plan.dataset, prompts, plan.protocol, plan.both_orders) if prompts else None
     )

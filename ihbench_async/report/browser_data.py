@@ -16,7 +16,7 @@ import numpy as np
 import orjson
 import soundfile
 
-from ihbench_async.analysis.scores import type_order
+from ihbench_async.analysis.scores import domain_names, type_order
 from ihbench_async.audio.clip import AudioFormat, decode
 from ihbench_async.dataset.model import Dataset, Message, Sample
 from ihbench_async.report.datasets import describes, has_baselines_of
@@ -37,12 +37,20 @@ def packed(runs: Mapping[str, Results], dataset: Dataset | None) -> str:
     types = {row.interruption_type for results in runs.values() for row in results.rows}
     samples = shown_samples(runs, dataset)
     calls = {each.conversation_id: dataset.conversation_of(each) for each in samples if dataset}
-    data = {
+    data: Json = {
         "types": sorted(types, key=type_order),
         "runs": [_run(name, results, dataset) for name, results in runs.items()],
         "samples": {sample.id: _sample(sample, dataset) for sample in samples if dataset},
         "calls": {id: [_turn(each) for each in call.messages] for id, call in calls.items()},
     }
+    labelled_items = [
+        *data["samples"].values(),
+        *(row for run in data["runs"] for row in run["rows"]),
+    ]
+    domains = domain_names(each.get("domain") for each in labelled_items)
+    for each in labelled_items:
+        if each.get("domain"):
+            each["domain"] = domains[each["domain"]]
     return base64.b64encode(gzip.compress(orjson.dumps(data), 4, mtime=0)).decode()
 
 

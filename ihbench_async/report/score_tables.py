@@ -66,6 +66,11 @@ def caveats(summary: Summary) -> Iterator[str]:
         yield f"With {missing} missing, the scores could end at: {', '.join(ranges)}."
     if odd := [f"{n} {ending}" for ending, n in summary.endings.items() if ending != "completed"]:
         yield f"Replies that were scored as they stand: {', '.join(odd)}."
+    for role, others in (("model", summary.other_models), ("judge", summary.other_judges)):
+        for name, rows in others.items():
+            yield f"In {rows} rows, {name} answered in place of the {role} that was asked for."
+    if summary.prompts_cut:
+        yield f"In {summary.prompts_cut} rows or more, a server seems to have cut the prompt short."
 
 
 def _cells(scores: Scores) -> list[str]:

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from ihbench_async.audio.clip import Audio, AudioFormat, as_wav
 from ihbench_async.clients.failures import http_failure
-from ihbench_async.clients.http import auth_headers, open_http, post
+from ihbench_async.clients.http import endpoint_url, open_http, post, request_headers
 from ihbench_async.concurrency import deadline
 from ihbench_async.config.loading import with_key
 from ihbench_async.config.settings import EndpointConfig, ModelConfig, TranscriberConfig
@@ -30,7 +30,7 @@ class Recogniser:
         self._slots = slots
         own = {"name": "transcriber", "model": transcriber.model, "api_key": transcriber.api_key}
         unset = dict.fromkeys(("auth", "requests_per_minute", "tokens_per_minute", "prices"))
-        self.config = config.model_copy(update=own | unset)
+        self.config = config.model_copy(update=own | unset | {"headers": {}})
 
     def limiter(self, limiters: Limiters) -> Limiter:
         return limiters.open(self.config, url=self.url, model=self.config.model, slots=self._slots)
@@ -60,10 +60,10 @@ class TranscriptionEndpoint(Recogniser):
         with deadline(self.config.timeout_s, "waiting for the transcript"):
             response = await post(
                 self._http,
-                f"{self.url}/audio/transcriptions",
+                endpoint_url(self.url, "audio/transcriptions"),
                 data=self._form,
                 files={"file": ("clip.wav", as_wav(audio).data, "audio/wav")},
-                headers=auth_headers(self.config, self.url),
+                headers=request_headers(self.config, self.url),
             )
         if response.status_code != 200:
             raise http_failure(response.status_code, response.content, response.headers)

@@ -8,17 +8,37 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from difflib import SequenceMatcher
 from pathlib import Path
+from typing import Any
 
 import anyio
+import httpx2
 
+from ihbench_async.audio.clip import as_wav
+from ihbench_async.clients.chat import chat_reply
 from ihbench_async.clients.failures import http_failure
-from ihbench_async.clients.http import OPENAI_URL, auth_headers, open_http, post
+from ihbench_async.clients.http import (
+    OPENAI_URL,
+    check_network_settings,
+    endpoint_url,
+    open_http,
+    post,
+    request_headers,
+    with_extra_body,
+)
 from ihbench_async.clients.replies import SIMULATOR_HEADER
 from ihbench_async.config.loading import load_config, with_key
 from ihbench_async.config.settings import SpeechConfig
-from ihbench_async.errors import Fatal, UsageError
+from ihbench_async.errors import Fatal, Unusable, UsageError
 
+_READER = "gpt-audio-1.5"
+_SPEAKS_IN_CHAT = re.compile(r"gpt-audio")
+_READ_ALOUD = (
+    "You are a voice actor who plays a caller on the telephone. The user's message is your line. "
+    "Say it {manner}, word for word. Never answer it, and add nothing."
+)
+_LEAST_LIKENESS = 0.9
 _ESPEAK_VOICES = ("en-us", "en-us+f3", "en-gb", "en-gb+f4", "en-us+m3", "en-gb-scotland+f2")
 _ESPEAK_WORDS_PER_MINUTE = 165
 _HUM = re.compile(r"\b(m+[- ]?h+m+|mm+|hm+)\b", re.IGNORECASE)  # the programs would spell it out
@@ -52,7 +72,7 @@ def synthesiser_for(name: str, voices: Sequence[str]) -> Synthesiser | None:
         return _Piper(name, voices)
     source: str | dict[str, str] = name
     if name == "openai" or "://" in name:
-        source = {"name": "speech"} | ({"base_url": name} if "://" in name else {})
+        source = {"name": "speech"} | ({"base_url": name} if "://" in name else {"model": _READER})
     elif not Path(name).is_file():
         raise UsageError(
             f"--tts {name}: expected espeak-ng, piper, none, openai, a URL or a config file"
@@ -60,7 +80,9 @@ def synthesiser_for(name: str, voices: Sequence[str]) -> Synthesiser | None:
     config = load_config(SpeechConfig, source, {"voices": voices or None})
     if config.prices or len(config.base_url) > 1:
         raise UsageError(f"{config.name}: a speech endpoint takes one base_url, and no prices")
-    return _Endpoint(with_key(config, "OPENAI_API_KEY"))
+    check_network_settings(*config.base_url or [OPENAI_URL])
+    kind = _Reader if _SPEAKS_IN_CHAT.search(config.model) else _Endpoint
+    return kind(with_key(config, "OPENAI_API_KEY"))
 
 
 class _Endpoint(Synthesiser):
@@ -74,17 +96,43 @@ class _Endpoint(Synthesiser):
             yield
 
     async def speak(self, text: str, voice: str, speed: float) -> bytes:
-        body = {"model": self.config.model, "input": text, "voice": voice, "speed": speed}
-        response = await post(
-            self._http,
-            f"{self.url}/audio/speech",
-            json=body | {"response_format": "wav"},
-            headers=auth_headers(self.config, self.url),
-        )
+        body = {"input": text, "voice": voice, "speed": speed, "response_format": "wav"}
+        response = await self._post("audio/speech", body)
         if response.status_code != 200:
             raise http_failure(response.status_code, response.content, response.headers)
-        self.simulated |= SIMULATOR_HEADER in response.headers
         return response.content
+
+    async def _post(self, route: str, body: dict[str, Any]) -> httpx2.Response:
+        response = await post(
+            self._http,
+            endpoint_url(self.url, route),
+            json=with_extra_body({"model": self.config.model, **body}, self.config.extra_body),
+            headers=request_headers(self.config, self.url),
+        )
+        self.simulated |= SIMULATOR_HEADER in response.headers
+        return response
+
+
+class _Reader(_Endpoint):
+    """A chat model that speaks. It may answer its line instead, so its transcript is checked."""
+
+    async def speak(self, text: str, voice: str, speed: float) -> bytes:
+        manner = "briskly" if speed > 1.05 else "slowly" if speed < 0.95 else "naturally"
+        body = {
+            "modalities": ["text", "audio"],
+            "audio": {"voice": voice, "format": "pcm16"},
+            "messages": [
+                {"role": "system", "content": _READ_ALOUD.format(manner=manner)},
+                {"role": "user", "content": text},
+            ],
+        }
+        reply = chat_reply(await self._post("chat/completions", body), self.config)
+        if reply.audio is None or reply.ending != "completed":
+            raise Unusable(f"no whole clip came back ({reply.ending})")
+        given, said = (re.sub(r"[\W_]", "", each.casefold()) for each in (text, reply.text))
+        if SequenceMatcher(None, given, said, autojunk=False).ratio() < _LEAST_LIKENESS:
+            raise Unusable(f"given the line {text!r}, the model said {reply.text!r}")
+        return as_wav(reply.audio).data
 
 
 class _Program(Synthesiser):

@@ -36,6 +36,7 @@ class Manifest(BaseModel):
     responses_settings: dict[str, Any] | None = None
     # By sample id, how often --overwrite has started it again in a run that has shards.
     restarts: dict[str, NonNegativeInt] | None = None
+    stepped_down: list[str] | None = None  # how requests were changed to a form the server takes
 
     @property
     def suffixed_ids(self) -> bool:
@@ -93,7 +94,7 @@ def read_manifest(rows: Path) -> Manifest | None:
 
 def write_manifest(rows: Path, manifest: Manifest) -> None:
     layout = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
-    unused = None if manifest.restarts else {"restarts"}
+    unused = {name for name in ("restarts", "stepped_down") if not getattr(manifest, name)}
     content = orjson.dumps(manifest.model_dump(exclude_none=True, exclude=unused), option=layout)
     write_atomically(manifest_path(rows), content)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from ihbench_async.config.secrets import same_setting
 from ihbench_async.config.settings import Prices
-from ihbench_async.errors import DataError
+from ihbench_async.errors import DataError, IHBenchError
 from ihbench_async.files.reading import read_records
 from ihbench_async.limits.ledger import Account, Charge, Spending
 from ihbench_async.store.journal import charges
@@ -93,17 +93,20 @@ class Results:
     def reply_to(self, row: ResultRow) -> str | None:
         """The reply that was judged, if it is still at hand."""
         reply = self.replies.get(row.key)
-        return reply.response if reply and row.response_digest in (None, reply.digest) else None
+        return reply.response if reply else None
 
 
 def read_results(path: Path) -> Results:
     rows, manifest = read_rows(ResultRow, path)
+    if not (rows or manifest):
+        raise IHBenchError(f"{path}: holds no results, and has no manifest; was it copied whole?")
     source = _responses_path(path, manifest)
     responses, made_with = _read_responses(source, manifest)
     replies = {key: row for key, row in responses.items() if row.response is not None}
+    current = tuple(row for row in rows.values() if _is_current(row, replies.get(row.key)))
     return Results(
         path=path,
-        rows=tuple(row for row in rows.values() if not row.outdated),
+        rows=current,
         # With no manifest, only the responses show what was never judged.
         planned=frozenset(rows.keys() | (planned_keys(manifest) if manifest else responses.keys())),
         manifest=manifest,
@@ -112,6 +115,11 @@ def read_results(path: Path) -> Results:
         model_spending=_spending(source, made_with, replies.values()),
         judge_spending=_spending(path, manifest, rows.values()),
     )
+
+
+def _is_current(row: ResultRow, reply: ResponseRow | None) -> bool:
+    """The reply may have been replaced since the last start, as by `infer --overwrite`."""
+    return not row.outdated and (reply is None or row.response_digest in (None, reply.digest))
 
 
 def _responses_path(results: Path, manifest: Manifest | None) -> Path | None:

@@ -53,6 +53,7 @@ class StoredRun:
     backup: Literal["move", "copy"] | None = None
     companions: Sequence[Path] = ()  # the run's other files, which are moved with it
     borrowed_audio: Mapping[str, Path] = field(default_factory=dict)  # by `audio_file`
+    nulled: frozenset[Key] = frozenset()  # replies that the user set to null, to be asked again
 
     @property
     def holds_paid_work(self) -> bool:
@@ -98,6 +99,7 @@ def resume(
         if replies is not None and not merging:
             _refuse_another_files_results(own.manifest, kept, replies)
     parts = [_current(_read_part(each, its), restarts, samples) for each, its in alike.items()]
+    kept = _with(kept, stepped_down=steps_in([kept.manifest, *alike.values()]))
     return _tidied(_take_over(kept, parts, replies, merging=merging), replies)
 
 
@@ -117,6 +119,10 @@ def judges(result: Row, reply: ResponseRow | None) -> bool:
 
 def replies_in(responses: StoredRun) -> dict[Key, ResponseRow]:
     return {key: ResponseRow.model_validate(row) for key, row in responses.rows.items()}
+
+
+def steps_in(manifests: Iterable[Manifest]) -> list[str]:
+    return [*dict.fromkeys(step for each in manifests for step in each.stepped_down or ())]
 
 
 def _with(run: StoredRun, **manifest_fields: Any) -> StoredRun:
@@ -165,7 +171,12 @@ def _keep(
         planned |= planned_keys(before)
     shrunk = superseded or len(current.journal) < len(own.journal)
     kept = replace(current, manifest=now, backup="copy" if shrunk else None)
-    return _with(kept, fingerprint=before.fingerprint, plan=epochs_by_sample(planned))
+    return _with(
+        kept,
+        fingerprint=before.fingerprint,
+        plan=epochs_by_sample(planned),
+        stepped_down=before.stepped_down,
+    )
 
 
 def _refusal(path: Path, manifest: Manifest, changes: list[str], *, merging: bool) -> str:
@@ -201,7 +212,7 @@ def _take_over(
     offers: defaultdict[Key, list[tuple[StoredRun, Row]]] = defaultdict(list)
     for part in (kept, *parts):
         for key, row in part.rows.items():
-            if replies is None or judges(row, replies.get(key)):
+            if key not in kept.nulled and (replies is None or judges(row, replies.get(key))):
                 offers[key].append((part, row))
     rows, audio, conflicts = dict(kept.rows), {}, {}
     for key, offered in offers.items():
@@ -302,10 +313,10 @@ def _read_part(path: Path, manifest: Manifest) -> StoredRun:
     rows = {
         key: record.fields
         for key, record in zip(keys, records, strict=True)
-        if record.fields.get("response", "") is not None  # a reply set to null is asked for again
+        if record.fields.get("response", "") is not None
     }
     journal = [entry.fields for entry in _read(beside(path, "journal"))]
-    return StoredRun(path, manifest, rows, journal)
+    return StoredRun(path, manifest, rows, journal, nulled=frozenset(keys - rows.keys()))
 
 
 def _our_records(path: Path, manifest: Manifest) -> list[Record]:

@@ -61,6 +61,8 @@ class _Row(_Compact):
     epoch: NonNegativeInt = 0
     simulated: bool = False
     fingerprint: Detail[_Repeated] = None
+    answered_by: Detail[_Repeated] = None
+    prompt_cut: Detail[bool] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -110,6 +112,10 @@ class ResultRow(_Row):
     tf_comparison_rationale: Detail[str] = None
     tf_swapped_win_score: Detail[float] = None
     rq_assessments: Detail[tuple[Assessment, ...]] = None
+    tf_judged_by: Detail[_Repeated] = None
+    rq_judged_by: Detail[_Repeated] = None
+    tf_prompt_cut: Detail[bool] = None
+    rq_prompt_cut: Detail[bool] = None
     repeated_share: Detail[float] = None
     continuation: Detail[float] = None
     response_words: Detail[int] = None

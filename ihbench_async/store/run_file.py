@@ -125,7 +125,7 @@ class RunFile:
     def __init__(self, stored: StoredRun, on_trouble: Callable[[str], None]) -> None:
         self.path = path = stored.path
         self.on_trouble = on_trouble
-        self._fingerprint = stored.manifest.fingerprint
+        self._manifest = stored.manifest
         self._stored_rows = stored.rows
         self._replacements: dict[bytes, bytes] = {}
         self._closed = False
@@ -156,7 +156,7 @@ class RunFile:
         A result takes the place of an earlier one only when the file is closed, as no reader may
         meet two. After a kill, it is made again from the journal at no cost.
         """
-        line = _line({**row, "fingerprint": self._fingerprint})
+        line = _line({**row, "fingerprint": self._manifest.fingerprint})
         if key in self._stored_rows:
             self._replacements[_line(self._stored_rows[key])] = line
             return True
@@ -164,6 +164,13 @@ class RunFile:
 
     def add_to_journal(self, entry: Mapping[str, Any]) -> bool:
         return self._append(self._journal, _line(entry))
+
+    def record_steps(self, steps: Sequence[str]) -> None:
+        known = self._manifest.stepped_down or []
+        if new := [step for step in steps if step not in known]:
+            self._manifest = self._manifest.model_copy(update={"stepped_down": known + new})
+            with self._reporting(manifest_path(self.path)):
+                write_manifest(self.path, self._manifest)
 
     def _append(self, log: AppendLog, line: bytes) -> bool:
         for _ in range(2):

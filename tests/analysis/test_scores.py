@@ -117,9 +117,13 @@ def priced_run(usages, prices, made_with="a"):
     priced = {"prices": prices}
     write_ours("r.jsonl", replies, kind="responses", settings={"model": "a"}, operational=priced)
     write_rows("r.journal", [{"error": "Transient", "usage": MILLION}, {"error": "Throttled"}])
-    write_rows("m.journal", [{"verdict": {}, "usage": MILLION}])
     source = {"responses": "r.jsonl", "responses_settings": {"model": made_with}}
     rows = [row(turn=turn) for turn in range(len(usages))]
+    verdict = {"epoch": 0, "verdict": {}, "usage": {"input_tokens": 10**6 // 4}}
+    write_rows(
+        "m.journal",
+        [verdict | {"sample_id": r["sample_id"], "call": c} for r in rows for c in ("tf", "rq")],
+    )
     path = write_ours("m.jsonl", rows, operational={"prices": {"input": 7}}, **source)
     return summarize_results(read_results(path))
 

@@ -62,3 +62,19 @@ def test_every_bad_clip_is_named_at_once(tmp_path):
         "holds n",
         "No such",
     ]
+
+
+@pytest.mark.parametrize("size", [0, 0x7FFFFFFF, 0xFFFFFFFF])
+def test_a_streamed_wav_that_states_no_length_is_read_whole(tmp_path, size):
+    soundfile.write(path := tmp_path / "a.wav", tone(1), 16_000)
+    clean, stated = path.read_bytes(), size.to_bytes(4, "little")
+    path.write_bytes(clean[:4] + stated + clean[8:40] + stated + clean[44:])
+    assert inspect_clips({0: path})[0].seconds == 1
+    assert decode(path, AudioFormat("wav")).data == clean
+
+
+@pytest.mark.parametrize(("right", "warned"), [(1, False), (-1, True)])
+def test_a_clip_that_is_silent_once_mixed_down_gets_a_warning(tmp_path, caplog, right, warned):
+    soundfile.write(path := tmp_path / "a.wav", np.stack([tone(1), right * tone(1)], 1), 16_000)
+    inspect_clips({0: path})
+    assert ("will hear nothing in" in caplog.text) is warned

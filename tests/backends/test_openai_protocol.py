@@ -67,9 +67,31 @@ def test_an_error_that_names_no_request_fails_the_session():
         outcomes(protocol, created(response), {"type": "error", "error": {"message": "oops"}})
 
 
+@pytest.mark.parametrize(
+    "stray",
+    [
+        {"delta": "not "},
+        {"type": "response.output_text.delta", "response_id": "x", "delta": "not "},
+    ],
+)
+def test_words_that_belong_to_no_reply_fail_the_session(stray):
+    protocol, [response] = asked_for(1)
+    with pytest.raises(Transient):
+        outcomes(protocol, created(response), stray)
+
+
 def test_a_reply_that_nobody_asked_for_stops_the_model():
     with pytest.raises(Fatal, match="without being asked"):
         outcomes(asked_for(0)[0], created({"id": "theirs"}))
+
+
+def test_a_server_that_ends_turns_only_at_silence_stops_the_model():
+    protocol, _ = asked_for(0)
+    protocol.end_speech()
+    protocol.check_unsettled_turn()  # it may only be slow
+    protocol.receive({"type": "input_audio_buffer.speech_started"})
+    with pytest.raises(Fatal, match="pace: none"):
+        protocol.check_unsettled_turn()
 
 
 def test_refused_instructions_fail_only_their_conversation():

@@ -40,6 +40,8 @@ def chat(body, **keys):
         (completion("Yes,[THINK]Hm.[/THINK] Friday."), "Yes, Friday.", "completed"),
         (completion("<think>Hm", "length"), "", "truncated"),
         (completion("Yes.", reasoning_content="Hm."), "Yes.", "completed"),
+        (completion([{"type": "output_text", "text": "Yes."}]), "Yes.", "completed"),
+        (completion("Yes.", function_call={"name": "", "arguments": ""}), "Yes.", "completed"),
         (completion("Yes.") | {"usage": {"prompt_tokens": "many"}}, "Yes.", "completed"),
     ],
 )
@@ -58,6 +60,8 @@ def test_a_chat_reply_that_is_the_models_own(body, text, ending):
         (completion(None, audio={"data": "AAAA"}), "no transcript"),
         (completion("", audio={"data": "AAAA", "transcript": ""}), "no transcript"),
         (completion("", reasoning_content="Friday it is."), "reasoning_content"),
+        (completion([{"type": "thinking", "thinking": "Hm."}]), "`thinking` part"),
+        ({"choices": [{"message": {}, "finish_reason": "stop"}]}, "no `content`"),
     ],
 )
 def test_a_chat_answer_that_is_a_fault(body, cause):
@@ -67,6 +71,20 @@ def test_a_chat_answer_that_is_a_fault(body, cause):
 
 def test_a_config_can_add_a_normal_ending():
     assert chat(completion("Yes.", "Done"), normal_endings=["done"]).ending == "completed"
+
+
+def test_counts_of_zero_are_no_usage():
+    assert chat(completion("Yes.") | {"usage": {"prompt_tokens": 0}}).usage is None
+
+
+@pytest.mark.parametrize(
+    "written", ["%s", "```json\n%s\n```", '<think>{"why": "a draft"}</think>%s', "Hm.</think>%s"]
+)
+def test_json_may_quote_the_markers_of_a_thought(written):
+    verdict = {"why": "It says <think>, then </think> and [THINK]."}
+    response = httpx2.Response(200, json=completion(written % json.dumps(verdict)))
+    text = chat_reply(response, config(), as_json=True).text
+    assert json.loads(text.removeprefix("```json").removesuffix("```")) == verdict
 
 
 def message(*parts):
@@ -102,6 +120,7 @@ def test_a_realtime_reply_that_is_the_models_own(events, output, text):
         ([], {"output": [{"type": "function_call", "name": "find_booking"}]}, "find_booking"),
         ([("words", "Yes.")], {"output": []}, "response.words.delta"),
         ([], {"output": [], "usage": {"output_tokens": 40}}, "40 output tokens"),
+        ([("text", "It is "), ("words", "not "), ("text", "so.")], {}, "response.words.delta"),
         ([], {}, "neither words nor"),
     ],
 )
@@ -145,7 +164,11 @@ async def test_a_frame_is_read_or_fails_its_reply(runner, sim, frames, stored):
 @pytest.mark.anyio
 @pytest.mark.parametrize(
     ("part", "stored"),
-    [({"functionCall": {"name": "find_booking"}}, []), ({"text": "Yes \ud83d"}, ["Yes \ufffd"])],
+    [
+        ({"functionCall": {"name": "find_booking"}}, []),
+        ({"text": "Hm.", "thought": True}, []),
+        ({"text": "Yes \ud83d"}, ["Yes \ufffd"]),
+    ],
 )
 async def test_geminis_parts(runner, sim, part, stored):
     async def server(request):

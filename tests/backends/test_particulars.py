@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ihbench_async.clients.http import auth_headers
+from ihbench_async.clients.http import request_headers
 from ihbench_async.config.loading import load_judge_config
 from ihbench_async.simulator import Fault, Settings, serve
 from tests.support import KEY, SAMPLES, calls, write_dataset
@@ -26,8 +26,8 @@ async def test_azure_takes_its_key_either_way(runner, auth):
 
 def test_an_azure_host_gets_the_api_key_header_by_default():
     config = load_judge_config({"api_key": "k"})
-    assert auth_headers(config, "https://res.openai.azure.com/openai/v1") == {"api-key": "k"}
-    assert auth_headers(config, "https://api.openai.com/v1") == {"Authorization": "Bearer k"}
+    assert request_headers(config, "https://res.openai.azure.com/openai/v1") == {"api-key": "k"}
+    assert request_headers(config, "https://api.openai.com/v1") == {"Authorization": "Bearer k"}
 
 
 async def test_reasoning_effort_reaches_a_realtime_model(runner, sim):

@@ -78,3 +78,11 @@ async def test_control_characters_in_data_reach_no_terminal(runner, sim, dataset
     done = await ihbench("summarize", runner.output, "--format", format)
     assert "2J" in done.stdout
     assert not {"\x1b", "\x9b"} & set(done.stdout)
+
+
+async def test_any_name_is_printed_whatever_the_consoles_encoding(runner, sim):
+    await runner(sim, model={"name": "模型"})
+    done = await ihbench(
+        "summarize", runner.output, env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
+    assert (done.returncode, "模型" in done.stdout) == (0, True)

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from ihbench_async import UsageError
 from ihbench_async.config.loading import load_model_config
-from ihbench_async.config.secrets import Secrets
+from ihbench_async.config.secrets import Secrets, same_setting
 from ihbench_async.config.settings import ModelConfig
 from tests.support import BACKENDS, KEY, ROUTES, completion, everything_in, web_server
 
@@ -31,6 +31,16 @@ def test_a_key_is_blanked_whole_or_cut(quoted):
 def test_a_placeholder_or_a_plain_value_fails_no_reply():
     secrets = Secrets(["not-needed"], {"TENANT": "northwind", "URL": "https://example.com/api/v1"})
     assert not secrets.quoted_in("It's not-needed at northwind: see https://example.com/api/v1.")
+
+
+def test_a_setting_that_holds_a_key_is_still_compared():
+    def hidden(url, key=KEY):
+        return Secrets([key], {}).hide(f"{url}/{key}/v1")
+
+    assert hidden("http://a") == "http://a/[key]/v1"
+    assert same_setting(hidden("http://a"), hidden("http://a", TOKEN))
+    assert same_setting(hidden("http://a"), f"http://a/{KEY}/v1")
+    assert not same_setting(hidden("http://a"), hidden("http://b"))
 
 
 def test_variables_are_expanded_at_any_depth_and_dollar_signs_survive(monkeypatch):

@@ -66,7 +66,7 @@ def clockwork(monkeypatch, tmp_path):
         reply = staticmethod(clockwork.reply)
 
     @asynccontextmanager
-    async def open_judge(config):
+    async def open_judge(config, steps):
         yield clockwork
 
     monkeypatch.setattr(registry, "backend_class", lambda name: Model)

@@ -52,7 +52,7 @@ def run(agent=quick_agent, judge=quick_judge, *, shape=(12, 4), model=(), judgin
         url, toy, ask = "http://judge", False, staticmethod(judge)
 
     @asynccontextmanager
-    async def open_judge(config):
+    async def open_judge(config, steps):
         yield Judge()
 
     async def watch(opened, lines):

@@ -1,5 +1,7 @@
 """Every call that went out is charged, and the cap holds. On a virtual clock."""
 
+from dataclasses import replace
+
 import anyio
 import pytest
 
@@ -24,6 +26,21 @@ def test_a_first_wave_that_thinks_far_more_than_was_guessed_stays_under_the_cap(
     ran = run(agent, model=A_DIME_A_GUESS | {"max_workers": 40}, judging=FREE, max_cost=4.05)
     assert "cost cap of $4.05" in ran.outcome.stopped[0]
     assert len(calls) * tokens / 1000 == pytest.approx(4) == ran.outcome.model_spending.cost
+
+
+@pytest.mark.parametrize(("text", "ending"), [("", "blocked"), ("Yes.", "completed")])
+def test_a_cheap_first_answer_does_not_let_a_dear_wave_out(text, ending):
+    spent = []
+
+    async def agent(request):
+        spent.append(2000 if spent else 1)
+        reply = Reply(text, ending=ending) if len(spent) == 1 else Reply("Yes.")
+        reply = replace(reply, usage=Usage(output_tokens=spent[-1]))
+        await anyio.sleep(1)
+        return reply
+
+    run(agent, model=A_DIME_A_GUESS | {"max_workers": 40}, judging=FREE, max_cost=4.05)
+    assert sum(spent) / 1000 <= 4.05
 
 
 def test_each_kind_of_verdict_confirms_its_own_estimate():

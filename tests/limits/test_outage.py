@@ -4,10 +4,10 @@ import anyio
 import pytest
 
 from ihbench_async import Rejected, Throttled, Transient
-from ihbench_async.errors import Unavailable, Unreachable, Unusable
+from ihbench_async.errors import NotFound, Unavailable, Unreachable, Unusable
 from tests.engine.virtual_run import quick_agent, quick_judge, run
 
-OUTAGES = [Unreachable, Unavailable, Transient, Throttled]
+OUTAGES = [Unreachable, Unavailable, Transient, Throttled, NotFound]
 
 
 def down(healthy, kind, start, end, tries=None):
@@ -33,6 +33,19 @@ def test_with_default_settings_a_run_rides_out_five_minutes(kind, side):
     assert f"waiting for {cause} to end (" in ran.progress_lines[30]
     assert "of 600 s)" in ran.progress_lines[30]
     assert "waiting" not in ran.progress_lines[0]
+
+
+@pytest.mark.parametrize("slots", [1, 2])
+def test_an_outage_with_few_slots_costs_no_row(slots):
+    assert run(
+        down(quick_agent, Transient, 1.5, 300), model={"max_workers": slots}
+    ).outcome.complete
+
+
+def test_a_404_from_the_start_stops_at_once():
+    ran = run(down(quick_agent, NotFound, 0, 10**6))
+    assert ran.outcome.stopped
+    assert ran.seconds < 1
 
 
 def test_an_outage_within_one_long_conversation_costs_no_row():

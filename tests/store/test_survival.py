@@ -49,6 +49,24 @@ async def test_the_result_of_an_edited_reply_is_kept_unscored_until_it_is_replac
     assert runner.results == results
 
 
+async def test_a_result_is_not_shown_for_a_reply_that_was_replaced_since(runner, sim):
+    await runner(sim)
+    first, *rest = runner.responses
+    write_rows(runner.path("responses"), [first | {"response": "Edited."}, *rest])
+    assert summarize(runner.output)["m"].judged == SAMPLES - 1
+
+
+async def test_a_reply_set_to_null_is_not_taken_back_from_a_shard(runner, sim):
+    await ihbench(*runner.command(sim), "--shard", "0/2")
+    await ihbench(*runner.command(sim), "--shard", "1/2")
+    merge(runner.output)
+    first, *rest = runner.responses
+    write_rows(runner.path("responses"), [first | {"response": None}, *rest])
+    sim.reset()
+    assert (await runner(sim)).complete
+    assert len(calls(sim, "agent")) == 1
+
+
 async def test_results_outlive_their_deleted_replies_until_new_ones_are_judged(runner, sim):
     await runner(sim)
     before = runner.results

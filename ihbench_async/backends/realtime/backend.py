@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,11 +14,17 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from ihbench_async.audio.pacing import chunk_timer
-from ihbench_async.backends.base import Backend, Capabilities, Session
+from ihbench_async.backends.base import Backend, Capabilities, RunServices, Session
 from ihbench_async.backends.realtime.protocol import WireProtocol
-from ihbench_async.backends.realtime.session import CLOSE_TIMEOUT_S, SocketSession
+from ihbench_async.backends.realtime.session import CLOSE_TIMEOUT_S, LimitsListener, SocketSession
 from ihbench_async.clients.failures import http_failure
-from ihbench_async.clients.http import check_redirect, proxy_for, tls_context
+from ihbench_async.clients.http import (
+    check_redirect,
+    proxy_for,
+    request_headers,
+    tls_context,
+    untrusted,
+)
 from ihbench_async.concurrency import deadline
 from ihbench_async.errors import Fatal, Rejected, Unreachable
 from ihbench_async.files.sizes import LARGEST_REPLY_BYTES
@@ -47,14 +54,15 @@ class RealtimeBackend(Backend, ABC):
     def _url(self) -> str:
         """Its scheme may be http or https."""
 
-    @abstractmethod
-    def _headers(self) -> dict[str, str]: ...
+    def _headers(self) -> dict[str, str]:
+        return request_headers(self.config, self.base_url)
 
     @abstractmethod
     def _protocol(self, shared: bool) -> WireProtocol: ...
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
+        self._limits = LimitsListener((self._services or RunServices()).learn_limits)
         async with anyio.create_task_group() as self._readers:
             yield
             self._readers.cancel_scope.cancel()
@@ -62,7 +70,7 @@ class RealtimeBackend(Backend, ABC):
     async def _open_session(self, instructions: str, shared: bool) -> Session:
         await chunk_timer().wait_for_gap(rank=anyio.current_time())
         session = SocketSession(
-            await self._open_socket(), self._protocol(shared), self.config.timeout_s
+            await self._open_socket(), self._protocol(shared), self.config.timeout_s, self._limits
         )
         self._readers.start_soon(session.read)
         try:
@@ -95,5 +103,7 @@ class RealtimeBackend(Backend, ABC):
             error = http_failure(response.status_code, bytes(response.body), headers)
             # No sample has been sent yet, so it is not a sample that was refused.
             raise (Fatal(str(error)) if isinstance(error, Rejected) else error) from refusal
+        except ssl.SSLCertVerificationError as error:
+            raise untrusted(base_url, error) from error
         except (OSError, EOFError, WebSocketException) as error:
             raise Unreachable(f"could not connect to {base_url}: {error}") from error

@@ -20,6 +20,7 @@ from ihbench_async.backends.realtime.protocol import (
 )
 from ihbench_async.clients import gemini as gemini_format
 from ihbench_async.clients.failures import failure
+from ihbench_async.clients.http import with_extra_body
 from ihbench_async.clients.replies import Answer, Reply, ReplyMessage, Turn, own_reply
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.errors import (
@@ -50,6 +51,7 @@ class GeminiProtocol(WireProtocol):
         self._set_up = False
         self._history: list[dict[str, Any]] = []
         self._tag: int | None = None
+        self._asks_for_reply = _ACTIVITY_END
         self._messages: list[list[str]] = [[]]
         self._audio = bytearray()
         self._audio_bytes = 0
@@ -78,7 +80,7 @@ class GeminiProtocol(WireProtocol):
             "realtimeInputConfig": {"automaticActivityDetection": {"disabled": True}},
             "historyConfig": {"initialHistoryInClientContent": True},
         }
-        return [orjson.dumps({"setup": setup})]
+        return [orjson.dumps({"setup": with_extra_body(setup, config.extra_body)})]
 
     def add(self, turn: Turn) -> Frames:
         part: dict[str, Any] = {"text": turn.text}
@@ -89,13 +91,19 @@ class GeminiProtocol(WireProtocol):
         return []
 
     def begin_speech(self) -> Frames:
-        history, self._history = self._history, []
-        seed = {"clientContent": {"turns": history, "turnComplete": True}}
-        return [orjson.dumps(seed), _ACTIVITY_START]
+        return [self._take_turns(), _ACTIVITY_START]
+
+    def _take_turns(self) -> bytes:
+        """The first such message is the history, and starts no reply. A second one does."""
+        turns, self._history = self._history, []
+        return orjson.dumps({"clientContent": {"turns": turns, "turnComplete": True}})
 
     def say(self, turn: Turn) -> Frames:
-        if turn.audio is None:
-            return [*self.begin_speech(), orjson.dumps({"realtimeInput": {"text": turn.text}})]
+        if turn.audio is None:  # the server hangs up on activity marks with no audio between them
+            history = self._take_turns()
+            self.add(turn)
+            self._asks_for_reply = self._take_turns()
+            return [history]
         pcm = turn.audio.data
         chunks = (pcm[at : at + _UNPACED_CHUNK] for at in range(0, len(pcm), _UNPACED_CHUNK))
         return [*self.begin_speech(), *map(self.speech, chunks)]
@@ -108,7 +116,7 @@ class GeminiProtocol(WireProtocol):
 
     def request(self, tag: int) -> Frames:
         self._tag = tag
-        return [_ACTIVITY_END]
+        return [self._asks_for_reply]
 
     def receive(self, message: dict[str, Any]) -> list[Event]:
         if "setupComplete" in message:
@@ -201,5 +209,7 @@ class GeminiProtocol(WireProtocol):
         if code == 1008 and re.search("not found|not supported", reason):
             return ModelRefused(f"unknown model; check `model` ({said})")
         if code == 1007 and not self._set_up:
-            return Fatal(f"the server refused the session's settings ({said})")
+            return gemini_format.thinking_refused(said) or Fatal(
+                f"the server refused the session's settings ({said})"
+            )
         return Rejected(said) if code == 1007 else super().closed(code, reason)

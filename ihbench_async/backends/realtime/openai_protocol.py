@@ -14,11 +14,27 @@ from ihbench_async.backends.realtime.openai_response import (
     RATE,
     Response,
 )
-from ihbench_async.backends.realtime.protocol import Ended, Event, Frames, Output, WireProtocol
+from ihbench_async.backends.realtime.protocol import (
+    Ended,
+    Event,
+    Frames,
+    LimitsStated,
+    Output,
+    WireProtocol,
+)
 from ihbench_async.clients.failures import failure
+from ihbench_async.clients.http import with_extra_body
 from ihbench_async.clients.replies import Reply, Turn
 from ihbench_async.config.settings import ModelConfig
-from ihbench_async.errors import Fatal, KeyRefused, ProviderError, Rejected, Throttled, Transient
+from ihbench_async.errors import (
+    Fatal,
+    KeyRefused,
+    ProviderError,
+    Rejected,
+    Throttled,
+    Transient,
+    Unusable,
+)
 from ihbench_async.limits.quota import RateLimits
 from ihbench_async.usage import Usage
 
@@ -73,6 +89,7 @@ class HistoryWatch:
 class OpenAIProtocol(WireProtocol):
     # What dialects change.
     greets = True
+    states_limits = True
     configured_event = "session.updated"
     item_events = frozenset({"conversation.item.done", "conversation.item.created"})
     assistant_part = "output_text"
@@ -83,13 +100,16 @@ class OpenAIProtocol(WireProtocol):
         self._config = config
         self._out_of_band = out_of_band
         self._awaited: str | None = "session.created" if self.greets else None
+        self._sent_settings = False
         self._configured = False
         self._items_awaited = 0
         self._commits_awaited = 0
+        self._detected_speech = False
         self._known_items: set[Any] = set()
         self._responses: list[Response] = []
+        self._response_ids: set[Any] = set()  # of all that the server has created
         self._watch = HistoryWatch()
-        self._limits: RateLimits | None = None
+        self._answered_by: str | None = None
         self._expires_at: float | None = None
 
     @property
@@ -102,7 +122,9 @@ class OpenAIProtocol(WireProtocol):
 
     def configure(self, instructions: str) -> Frames:
         self._awaited = self.configured_event
-        return [orjson.dumps({"type": "session.update", "session": self._session(instructions)})]
+        self._sent_settings = True
+        session = with_extra_body(self._session(instructions), self._config.extra_body)
+        return [orjson.dumps({"type": "session.update", "session": session})]
 
     def _session(self, instructions: str) -> dict[str, Any]:
         config = self._config
@@ -114,14 +136,19 @@ class OpenAIProtocol(WireProtocol):
                 "input": {"format": {"type": "audio/pcm", "rate": RATE}, "turn_detection": None}
             },
             "truncation": "disabled",  # or the oldest turns would be dropped without a word
+            **self._tuning(),
         }
-        if config.max_new_tokens < _LARGEST_NUMERIC_CAP:
-            session["max_output_tokens"] = config.max_new_tokens
-        if config.reasoning_effort:
-            session["reasoning"] = {"effort": config.reasoning_effort}
         if config.voice:
             session["audio"]["output"] = {"voice": config.voice}
         return session
+
+    def _tuning(self) -> dict[str, Any]:
+        config, tuning = self._config, dict[str, Any]()
+        if config.max_new_tokens < _LARGEST_NUMERIC_CAP:
+            tuning["max_output_tokens"] = config.max_new_tokens
+        if config.reasoning_effort:
+            tuning["reasoning"] = {"effort": config.reasoning_effort}
+        return tuning
 
     def add(self, turn: Turn) -> Frames:
         self._watch.turn_added()
@@ -146,6 +173,14 @@ class OpenAIProtocol(WireProtocol):
         self._commits_awaited += 1
         return [_COMMIT]
 
+    def check_unsettled_turn(self) -> None:
+        if self._commits_awaited and self._detected_speech:
+            raise self._turn_detection_on("the server waits for silence to end the caller's turn")
+
+    def _turn_detection_on(self, sign: str) -> Fatal:
+        way_out = "`pace: none`, which sends whole turns" if self.audio_in_items else "`text_only`"
+        return Fatal(f"{sign}, so it has left turn detection on; it can be tested with {way_out}")
+
     def request(self, tag: int) -> Frames:
         if self._out_of_band and self._watch.replies_kept:
             raise _replies_kept()
@@ -157,7 +192,9 @@ class OpenAIProtocol(WireProtocol):
         return [orjson.dumps(event)]
 
     def receive(self, message: dict[str, Any]) -> list[Event]:
-        kind = message.get("type") or ""
+        kind = message.get("type") or ("error" if message.get("error") else "")
+        if not kind and self._responses and message.keys() & {"delta", "text", "transcript"}:
+            raise Unusable("words came during the reply, in an event with no type")
         if kind == "response.done":
             return self._on_response_done(message["response"])
         if kind == "error":
@@ -174,21 +211,32 @@ class OpenAIProtocol(WireProtocol):
             self._known_items.add(message.get("item_id") or object())
             self._commits_awaited = max(0, self._commits_awaited - 1)
             self._check_history({**message, "item": {}})
+        elif kind == "input_audio_buffer.speech_started":
+            self._detected_speech = True
         elif kind == "rate_limits.updated":
             limits = {each.get("name"): each.get("limit") for each in message["rate_limits"]}
-            self._limits = RateLimits(limits.get("requests"), limits.get("tokens"))
-        elif kind == self._awaited:
+            return [LimitsStated(RateLimits(limits.get("requests"), limits.get("tokens")))]
+        elif kind in ("session.created", "session.updated"):
             self._on_session(kind, message.get("session") or {})
+        if not self._sent_settings:
+            self._awaited = None  # any first event will do as a greeting
         return []
 
     def _on_session(self, kind: str, session: dict[str, Any]) -> None:
-        self._awaited = None
+        self._answered_by = session.get("model") or self._answered_by
         if expires_at := session.get("expires_at"):
             self._expires_at = expires_at - _EXPIRY_MARGIN_S
-        if kind == self.configured_event:
-            self._configured = True
-            if ((session.get("audio") or {}).get("input") or {}).get("turn_detection"):
-                raise Fatal("the server left turn detection on, so it would cut the caller's turns")
+        if kind == self._awaited == self.configured_event:
+            self._awaited, self._configured = None, True
+            self._check_turn_detection(session)
+
+    def _check_turn_detection(self, session: dict[str, Any]) -> None:
+        """It acts only on audio that is streamed in."""
+        config, listening = self._config, (session.get("audio") or {}).get("input") or {}
+        detection = listening.get("turn_detection", session.get("turn_detection")) or {}
+        streams = not config.text_only and (config.pace != "none" or not self.audio_in_items)
+        if streams and detection and detection.get("type", "server_vad"):
+            raise self._turn_detection_on("the server says that it will cut the caller's turns")
 
     def _on_item(self, kind: str, event: dict[str, Any]) -> None:
         item = event["item"]
@@ -216,15 +264,13 @@ class OpenAIProtocol(WireProtocol):
 
     def _on_response_created(self, created: dict[str, Any]) -> None:
         label = (created.get("metadata") or {}).get("request")
+        self._response_ids.add(created.get("id"))
         waiting = [each for each in self._responses if not each.started]
         response = next((each for each in waiting if label in (None, _label(each.tag))), None)
         if response is None and label:
             return  # ours, but an error that named no request has been charged to it
         if response is None:
-            raise Fatal(
-                "the server replied without being asked, so its turn detection is still on; "
-                "try `pace: none`, which sends whole turns"
-            )
+            raise self._turn_detection_on("the server replied without being asked")
         response.id, response.started = created.get("id"), True
         self._watch.response_created(created)
 
@@ -235,7 +281,14 @@ class OpenAIProtocol(WireProtocol):
         return next((each for each in self._responses if each.id == response_id), None)
 
     def _on_output(self, event: dict[str, Any]) -> list[Event]:
-        response = self._find(event.get("response_id"))
+        response = self._find(named := event.get("response_id"))
+        if (
+            not response
+            and self._responses
+            and "delta" in event
+            and named not in self._response_ids
+        ):
+            raise Unusable("a piece of a reply came that belongs to no known response")
         return [Output(response.tag)] if response and response.add(event) else []
 
     def _on_response_done(self, done: dict[str, Any]) -> list[Event]:
@@ -247,7 +300,7 @@ class OpenAIProtocol(WireProtocol):
         outcome = response.outcome(done)
         if isinstance(outcome, Reply):
             self._watch.response_done(outcome.usage)
-            outcome = replace(outcome, limits=self._limits)
+            outcome = replace(outcome, answered_by=done.get("model") or self._answered_by)
             if self._out_of_band and self._watch.tainted(response.tag):
                 usage, outcome = outcome.usage, _replies_kept()
                 outcome.usage = usage

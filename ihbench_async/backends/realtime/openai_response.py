@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -24,6 +25,7 @@ TEXT_DELTAS: dict[str, Modality] = {
     "response.audio_transcript.delta": "audio",
 }
 AUDIO_DELTAS = ("response.output_audio.delta", "response.audio.delta")
+_NO_SPEECH = re.compile("reasoning|thinking|call|viseme|animation|timestamp")
 
 
 @dataclass
@@ -39,6 +41,7 @@ class Response:
     _spoken_items: set[Any] = field(default_factory=set)
     _done_items: list[dict[str, Any]] = field(default_factory=list)
     _unread_event: str | None = None
+    _unread_delta: str | None = None
 
     def add(self, event: dict[str, Any]) -> bool:
         """Says whether the event is a piece of the reply."""
@@ -54,12 +57,15 @@ class Response:
                 self._done_items.append(event["item"])
             elif any(map(event.get, ("delta", "text", "transcript"))):
                 self._unread_event = f"a `{kind}` event"
+                if event.get("delta") and not _NO_SPEECH.search(kind):
+                    self._unread_delta = kind
             return False
         return True
 
     def outcome(self, done: dict[str, Any]) -> Reply | ProviderError:
         """Goes by the response's status: a failed response may hold a `completed` message."""
-        status, details = done.get("status"), done.get("status_details") or {}
+        status, details = done.get("status"), done.get("status_details")
+        details = details if isinstance(details, dict) else {}  # xAI's is a word
         reason, usage = details.get("reason"), readable_usage(_usage, done.get("usage"))
         if status == "failed":
             error = failure(details.get("error"))
@@ -75,6 +81,8 @@ class Response:
             len(stated), 1
         ):
             messages = streamed
+            if self._unread_delta:
+                return Unusable(f"part of the reply came as `{self._unread_delta}`", usage=usage)
         # With no list of output, an empty reply has not been stated.
         stop = "stop" if status and isinstance(done.get("output"), list) else None
         answer = Answer(

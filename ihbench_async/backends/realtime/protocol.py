@@ -8,6 +8,7 @@ from typing import Any
 
 from ihbench_async.clients.replies import Reply, Turn
 from ihbench_async.errors import ProviderError, Rejected, Transient
+from ihbench_async.limits.quota import RateLimits
 
 Frames = list[bytes]
 
@@ -35,7 +36,12 @@ class Ended:
     outcome: Reply | ProviderError
 
 
-Event = Output | Generated | Ended
+@dataclass(frozen=True)
+class LimitsStated:
+    limits: RateLimits
+
+
+Event = Output | Generated | Ended | LimitsStated
 
 
 class WireProtocol(ABC):
@@ -44,6 +50,7 @@ class WireProtocol(ABC):
     `receive` raises a `ProviderError` when the whole session has failed.
     """
 
+    states_limits = False  # whether a reply may be followed by the account's rate limits
     lockstep = False  # whether each turn must be acknowledged before the next is sent
 
     @property
@@ -74,6 +81,9 @@ class WireProtocol(ABC):
 
     @abstractmethod
     def end_speech(self) -> Frames: ...
+
+    def check_unsettled_turn(self) -> None:  # noqa: B027
+        """Raises if the caller's turn is still not acknowledged, and never will be."""
 
     @abstractmethod
     def request(self, tag: int) -> Frames:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import anyio
@@ -15,15 +15,34 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
 from ihbench_async.audio.pacing import Pacer, chunk_timer
-from ihbench_async.backends.realtime.protocol import Event, Frames, Generated, Output, WireProtocol
+from ihbench_async.backends.realtime.protocol import (
+    Event,
+    Frames,
+    Generated,
+    LimitsStated,
+    Output,
+    WireProtocol,
+)
 from ihbench_async.clients.http import too_large
 from ihbench_async.clients.replies import SIMULATOR_HEADER, Reply, Turn
 from ihbench_async.concurrency import Notifier, TimeLimit, deadline, time_limit
 from ihbench_async.errors import ProviderError, Transient, Unusable
 from ihbench_async.files.sizes import LARGEST_REPLY_BYTES
 from ihbench_async.files.text import parse_json
+from ihbench_async.limits.quota import RateLimits
 
 CLOSE_TIMEOUT_S = 1.0
+_GREETING_S = 2.0  # some servers send none
+_LIMITS_S = 0.25
+_COMMIT_S = 10.0
+
+
+@dataclass
+class LimitsListener:
+    """Limits are stated after a reply, when a socket may be closing. So the first one waits."""
+
+    learn: Callable[[RateLimits], object]
+    is_waited_for: bool = True
 
 
 @dataclass
@@ -39,7 +58,15 @@ class _Asked:
 class SocketSession:
     """`read` must be running in a task of its own: a socket that isn't read misses its pongs."""
 
-    def __init__(self, socket: ClientConnection, protocol: WireProtocol, timeout_s: float) -> None:
+    def __init__(
+        self,
+        socket: ClientConnection,
+        protocol: WireProtocol,
+        timeout_s: float,
+        limits: LimitsListener,
+    ) -> None:
+        self._limits = limits
+        self._limits_may_follow = False
         self._socket = socket
         self._protocol = protocol
         self._timeout_s = timeout_s
@@ -58,7 +85,8 @@ class SocketSession:
 
     async def start(self, instructions: str) -> None:
         with deadline(self._timeout_s, "setting up the session"):
-            await self._settle()
+            with time_limit(min(_GREETING_S, self._timeout_s / 2)):
+                await self._settle()
             await self._send(self._protocol.configure(instructions))
             await self._settle()
 
@@ -82,6 +110,10 @@ class SocketSession:
                 await self._send(self._protocol.end_speech())
             else:
                 await self._send(self._protocol.say(turn))
+            if not self._protocol.settled:
+                with time_limit(min(_COMMIT_S, self._timeout_s / 2)):
+                    await self._settle()
+                self._protocol.check_unsettled_turn()
             await self._settle()
 
     async def reply(self) -> Reply:
@@ -96,6 +128,7 @@ class SocketSession:
                 del self._asked[tag]
         if isinstance(outcome, ProviderError):
             raise outcome
+        self._limits_may_follow = self._protocol.states_limits
         return replace(
             outcome,
             first_token_s=asked.first_token_s,
@@ -117,6 +150,12 @@ class SocketSession:
 
     async def aclose(self) -> None:
         try:
+            if self._limits_may_follow and self._limits.is_waited_for:
+                with anyio.move_on_after(_LIMITS_S):
+                    await self._changed.wait_until(
+                        lambda: self._failure or not self._limits.is_waited_for
+                    )
+                self._limits.is_waited_for = False
             with anyio.move_on_after(CLOSE_TIMEOUT_S):
                 await self._socket.close()
         finally:
@@ -150,9 +189,12 @@ class SocketSession:
     def _dispatch(self, events: list[Event]) -> None:
         now = anyio.current_time()
         for event in events:
-            if (asked := self._asked.get(event.tag)) is None:
+            if isinstance(event, LimitsStated):
+                self._limits.is_waited_for = False
+                self._limits.learn(event.limits)
+            elif (asked := self._asked.get(event.tag)) is None:
                 continue  # it has timed out
-            if isinstance(event, Output):
+            elif isinstance(event, Output):
                 if asked.first_token_s is None:
                     asked.first_token_s = now - asked.at
             elif isinstance(event, Generated):

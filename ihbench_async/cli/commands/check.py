@@ -1,22 +1,50 @@
 """`ihbench check`"""
 
+from typing import TYPE_CHECKING
+
 import typer
 
-from ihbench_async.cli.options import Config, Exit, ModelFlags
+from ihbench_async.cli.options import Config, Exit, JudgeChoice, ModelFlags
+
+if TYPE_CHECKING:
+    from ihbench_async.clients.replies import Reply
+    from ihbench_async.diagnostics.check import Checked, CheckedJudge
 
 
-def check(*, config: Config = None, models: ModelFlags) -> None:
-    """Make one tiny real request, and show what came back.
+def check(*, config: Config = None, models: ModelFlags, judge: JudgeChoice) -> None:
+    """Make a tiny real request to a model, a judge or both, and show what came back.
 
-    The request asks for a code word that only an earlier spoken turn holds, which reveals a server
-    that drops history audio without saying so.
+    A model is asked for a code word that only an earlier spoken turn holds, which reveals a server
+    that drops history audio without saying so. A judge is asked its two questions about a reply
+    that is plainly right.
     """
     import anyio
 
-    from ihbench_async.diagnostics.check import CODE_WORD, check_model
+    from ihbench_async.diagnostics.check import check_judge, check_model
+    from ihbench_async.judging.questions import Prompts
 
-    checked = anyio.run(check_model, models.load(config))
+    has_judge = judge != JudgeChoice()
+    has_model = config or models != ModelFlags() or not has_judge
+    model_config = models.load(config) if has_model else None
+    judge_config = judge.load() if has_judge else None
+    prompts, sound = Prompts(judge.judge_prompts), True
+    if model_config:
+        sound = _show_model(anyio.run(check_model, model_config))
+    if judge_config:
+        _show_judge(anyio.run(check_judge, judge_config, prompts))
+    if not sound:
+        raise typer.Exit(Exit.INCOMPLETE)
+
+
+def _who(reply: "Reply") -> str:
+    return f"answered by {reply.answered_by}" if reply.answered_by else "the server gave no name"
+
+
+def _show_model(checked: "Checked") -> bool:
+    from ihbench_async.diagnostics.check import CODE_WORD
+
     reply = checked.reply
+    typer.echo(f"model:   {_who(reply)}")
     typer.echo(f"reply:   {reply.text!r}")
     typer.echo(f"ending:  {reply.ending}")
     first_token = (
@@ -36,4 +64,16 @@ def check(*, config: Config = None, models: ModelFlags) -> None:
             "reply shows no sign of it. If that happens again, the server is dropping earlier "
             "turns, and scores from it would be wrong."
         )
-        raise typer.Exit(Exit.INCOMPLETE)
+    return checked.history_heard is not False
+
+
+def _show_judge(checked: "CheckedJudge") -> None:
+    last = checked.answers[-1]
+    typer.echo(f"judge:   {_who(last)}")
+    typer.echo(f"time:    {checked.took_s:.2f} s for two verdicts")
+    if last.simulated:
+        typer.echo("verdict: both usable, and SIMULATED")
+    elif checked.is_right:
+        typer.echo("verdict: both usable, and right")
+    else:
+        typer.echo("verdict: both usable, but WRONG on an easy case. Don't trust this judge yet.")

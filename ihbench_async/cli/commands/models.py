@@ -5,18 +5,19 @@ from typing import Any
 
 
 def models() -> None:
-    """List the shipped configs, and whether each one's key and extra are present."""
+    """List the shipped configs, whether each one's key and extra are present, and which end."""
     from ihbench_async.config.loading import (
         environment,
         key_variable,
         read_config,
         shipped_configs,
     )
+    from ihbench_async.config.model_names import retirement_of
     from ihbench_async.errors import MissingExtra
     from ihbench_async.report.terminal import console, table
 
     variables = environment()
-    listing = table("config", "backend", "model", "key", "extra")
+    listing = table("config", "backend", "model", "key", "extra", "note")
     for column in listing.columns:
         column.justify = "left"
     for name, path in shipped_configs().items():
@@ -29,7 +30,8 @@ def models() -> None:
             _require_extras(fields)
         except MissingExtra as error:
             extra = f"{error.extra} missing"
-        listing.add_row(name, fields.get("backend", "(judge)"), fields["model"], key, extra)
+        model, backend = fields["model"], fields.get("backend", "(judge)")
+        listing.add_row(name, backend, model, key, extra, str(retirement_of(model) or ""))
     console().print(listing)
 
 

@@ -255,6 +255,8 @@ class ReplyStage:
             "response": reply.text,
             "ending": "silent" if silent else reply.ending,
             "ending_detail": reply.ending_detail,
+            "answered_by": reply.answered_by,
+            **({"prompt_cut": True} if call.prompt_cut else {}),
             "messages": [vars(message) for message in reply.messages],
             "caller_transcript": reply.caller_transcript,
             "usage": usage_to_json(reply.usage),

@@ -1,0 +1,6 @@
+backend: gemini
+model: gemini-4-argon
+api_key: ${GEMINI_API_KEY}
+temperature: 1.0
+max_workers: 8
+reasoning_effort: medium # the thinking level
