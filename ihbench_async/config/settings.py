@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+import os
 import re
 from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import parse_qsl, urlsplit
@@ -75,7 +76,8 @@ def _either(price: float | None, fallback: float | None) -> float | None:
 
 
 def backend_name(spelt: str) -> str:
-    return plain_word(spelt).replace("_", "-")
+    """FILE.py:NAME and MODULE:NAME are the user's own, and keep their spelling."""
+    return spelt.strip() if ":" in spelt else plain_word(spelt).replace("_", "-")
 
 
 _BackendName = Annotated[str, AfterValidator(backend_name)]
@@ -118,6 +120,27 @@ def _checked_extra_body(body: dict[str, JsonValue]) -> dict[str, JsonValue]:
     if taken := [key for key in body if key in _OURS_TO_SEND]:
         raise ValueError(f"can't set `{taken[0]}`, which the run itself decides")
     return body
+
+
+def _checked_tool_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][\w-]{0,63}", name, re.ASCII):
+        raise ValueError("a tool's name is up to 64 letters, digits, _ or -, as in find_booking")
+    return name
+
+
+def _checked_parameters(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    if schema.get("type", "object" if "properties" in schema or not schema else None) != "object":
+        raise ValueError("expected a JSON schema with `type: object` and `properties`")
+    return {"type": "object", "properties": {}} | schema
+
+
+def _checked_prompt(text: str) -> str:
+    if os.path.isfile(text):
+        raise ValueError(f'takes the text itself, not a file; in a shell, write "$(cat {text})"')
+    return text
+
+
+_Prompt = Annotated[str, AfterValidator(_checked_prompt)]
 
 
 def _as_list(value: Any) -> Any:
@@ -197,6 +220,27 @@ class EndpointConfig(Schema):
         }
 
 
+class ToolConfig(Schema):
+    """A function that the model may call. Every call gets the same `result`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: Annotated[str, AfterValidator(_checked_tool_name)]
+    description: str = ""
+    parameters: Annotated[dict[str, JsonValue], AfterValidator(_checked_parameters)] = {  # noqa: RUF012
+        "type": "object",
+        "properties": {},
+    }
+    result: JsonValue
+
+
+def _named_once(tools: tuple[ToolConfig, ...] | None) -> tuple[ToolConfig, ...] | None:
+    names = [tool.name for tool in tools or ()]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"two tools are named {repeated[0]}")
+    return tools or None
+
+
 class TranscriberConfig(Schema):
     """A cascade's speech recogniser: a local Whisper, or with `base_url`, an endpoint."""
 
@@ -206,6 +250,8 @@ class TranscriberConfig(Schema):
     base_url: Annotated[str, AfterValidator(_checked_url)] | None = None
     api_key: SecretStr | None = Field(default=None, exclude=True)
     language: str | None = None
+    prompt: str | None = None
+    price_per_minute: NonNegativeFloat | None = Field(default=None, exclude=True)
 
 
 class ModelConfig(EndpointConfig):
@@ -227,6 +273,8 @@ class ModelConfig(EndpointConfig):
         "text_backend",
         "prefix_cache",
         "max_batch_tokens",
+        "tools",
+        "stream",
     )
 
     backend: _BackendName
@@ -245,6 +293,14 @@ class ModelConfig(EndpointConfig):
     reply_modality: Annotated[Literal["text", "audio"], AnySpelling] | None = None
     voice: str | None = None
     save_audio: bool = False
+    system_prompt: _Prompt | None = None
+    system_prompt_suffix: _Prompt | None = None
+    tools: Annotated[tuple[ToolConfig, ...] | None, AfterValidator(_named_once)] = None
+    stream: Annotated[bool | None, AfterValidator(lambda on: on or None)] = None
+    channel: Annotated[Literal["phone"] | None, AnySpelling] = None
+    noise_snr_db: float | None = Field(default=None, ge=-20, le=100)
+    noise: str | None = None
+    packet_loss: float = Field(default=0, ge=0, lt=1)
     json_mode: Annotated[JsonMode, AnySpelling] = "auto"
     client_kwargs: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
     torch_dtype: str | None = None

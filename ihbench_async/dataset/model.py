@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from ihbench_async.errors import DataError
 from ihbench_async.files.digest import json_digest
@@ -20,12 +20,25 @@ INTERRUPTION_TYPES: tuple[str, ...] = get_args(InterruptionType)
 ClipId = tuple[str, int]  # conversation id, message index
 
 
+@dataclass(frozen=True, kw_only=True)
+class ToolCall:
+    """A tool that the agent used, and what it got back. The caller hears none of it."""
+
+    name: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    result: Any = None  # text, or any other JSON value
+    id: str = ""
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Message:
-    role: Role
+    """A `tool` message only keeps its index: its result is in the call that it answers."""
+
+    role: Role | Literal["tool"]
     text: str  # what was heard
     uncut_text: str | None = None  # never shown to a model or a judge
     interruption_type: InterruptionType | None = None
+    tool_calls: tuple[ToolCall, ...] = ()  # made after the words, by the assistant
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -36,7 +49,7 @@ class Sample:
     message_index: int
     interruption_type: InterruptionType
     depth: int  # earlier user turns
-    tf_criterion: str
+    tf_criterion: str | None  # a sample without one can be scored on RQ alone
     rq_criteria: tuple[str, ...]
 
     @property
@@ -130,7 +143,12 @@ def check_baselines(dataset: Dataset, tasks: Iterable[tuple[Sample, int]]) -> No
         )
 
 
-# Resuming compares these four with stored manifests: what they hash must never change.
+# Resuming compares these with stored manifests: what they hash must never change.
+
+
+def message_fields(message: Message) -> list[Any]:
+    used = [[each.name, each.arguments, each.result] for each in message.tool_calls]
+    return [message.role, message.text, message.interruption_type, *used]
 
 
 def conversations_digest(dataset: Dataset) -> str:
@@ -138,10 +156,7 @@ def conversations_digest(dataset: Dataset) -> str:
     return json_digest(
         {
             each.id: [
-                [
-                    [message.role, message.text, message.interruption_type]
-                    for message in each.messages
-                ],
+                [message_fields(message) for message in each.messages],
                 [sample.message_index for sample in each.samples],
             ]
             for each in dataset.conversations

@@ -36,6 +36,8 @@ class Manifest(BaseModel):
     responses_settings: dict[str, Any] | None = None
     # By sample id, how often --overwrite has started it again in a run that has shards.
     restarts: dict[str, NonNegativeInt] | None = None
+    # For each of the dataset's parts that the run depends on, a digest by sample id.
+    inputs: dict[str, dict[str, str]] | None = None
     stepped_down: list[str] | None = None  # how requests were changed to a form the server takes
 
     @property

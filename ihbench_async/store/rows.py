@@ -124,10 +124,12 @@ class ResultRow(_Row):
     ending: Annotated[Detail[str], AnySpelling] = None
     response_digest: Detail[str] = None
     outdated: bool = False  # its reply has changed, and the new one is not judged yet
+    rq_only: bool = False  # TF was not asked for
 
     @property
     def judged(self) -> bool:
-        return None not in (self.tf_win_score, self.rq_pass, self.rq_score)
+        has_tf = self.rq_only or self.tf_win_score is not None
+        return has_tf and None not in (self.rq_pass, self.rq_score)
 
     @model_validator(mode="before")
     @classmethod
