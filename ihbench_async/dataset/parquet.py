@@ -74,7 +74,7 @@ def _as_line(row: dict[str, Any]) -> dict[str, Any]:
             rubrics.append(
                 {
                     "message_index": _user_message_index(turn),
-                    "task_fulfillment": {"criterion": criterion},
+                    "task_fulfillment": {"criterion": criterion} if criterion else None,
                     "recovery_quality": {"criteria": criteria},
                 }
             )

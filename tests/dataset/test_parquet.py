@@ -81,3 +81,13 @@ def test_the_real_excerpt(excerpt):
         for row in rows
         for turn in range(1, row["num_turns"] + 1)
     }
+
+
+def test_a_rubric_in_parquet_may_leave_out_its_tf_criterion(dataset, tmp_path):
+    path = write_parquet(dataset, tmp_path / "hub") / "conversations.parquet"
+    pyarrow.parquet.write_table(
+        pyarrow.parquet.read_table(path).drop_columns("turn_1_tf_rubric"), path
+    )
+    first, second = load_dataset(path).samples[:2]
+    assert (first.id, first.tf_criterion, len(first.rq_criteria)) == ("alpha_1", None, 2)
+    assert second.tf_criterion == "RUBRIC: moves on from step 2"
