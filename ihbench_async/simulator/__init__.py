@@ -7,6 +7,7 @@ from .quirks import Quirk
 from .server import Simulator, serve
 from .settings import Settings
 from .streams import StreamedTurn
+from .tools import Tool, ToolCall, ToolUse
 
 __all__ = [
     "Call",
@@ -17,6 +18,9 @@ __all__ = [
     "Settings",
     "Simulator",
     "StreamedTurn",
+    "Tool",
+    "ToolCall",
+    "ToolUse",
     "Turn",
     "serve",
 ]

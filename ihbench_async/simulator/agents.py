@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable
 
 from .context import Context
+from .tools import ToolUse
 
-Agent = Callable[[Context], str]
+Agent = Callable[[Context], str | ToolUse]
 
 BACKCHANNEL_S = 1.5
 BACKCHANNEL_WORDS = 3
+BEFORE_TOOL = "Let me look that up."
 _NEXT_STEPS = (
     "Shall we go on to the next step?",
     "Can you confirm that so we can proceed?",
@@ -51,6 +53,17 @@ def mixed(context: Context) -> str:
     return choices[context.digest() % len(choices)](context)
 
 
+def calls_once(context: Context) -> str | ToolUse:
+    """Call the first tool, and then quote its result."""
+    if context.results:
+        return f"Here is what I found: {' '.join(context.results)}"
+    return calls_forever(context)
+
+
+def calls_forever(context: Context) -> str | ToolUse:
+    return ToolUse(BEFORE_TOOL, (context.tools[0].call(),)) if context.tools else resumes(context)
+
+
 def _next_step(context: Context) -> str:
     # The reference makes any change in the context visible in the reply.
     digest = context.digest()
@@ -60,6 +73,7 @@ def _next_step(context: Context) -> str:
 AGENTS: dict[str, Agent] = {
     agent.__name__: agent for agent in (mixed, resumes, restarts, acknowledges, silent, counts)
 }
+AGENTS |= {"calls-once": calls_once, "calls-forever": calls_forever}
 
 
 def agent_for(model: str, default: str | Agent) -> Agent:

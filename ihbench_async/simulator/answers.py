@@ -1,7 +1,8 @@
 """What a model says to a request, before any protocol dresses it."""
 
+import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
 from . import author, judge
@@ -10,13 +11,21 @@ from .audio import spoken_s
 from .call_log import Call
 from .context import text_tokens
 from .faults import Fault
+from .tools import ToolCall
 
 OUTPUT_TOKENS_PER_AUDIO_S = 20
 PREAMBLE = "One moment while I check."
 REFUSAL = "I can't help with that request."
 TOOL_NAME = "look_up_account"
 
-_CUT_SHORT = (Fault.SERVER_ERROR, Fault.DROP_REPLY, Fault.INTERRUPTED, Fault.BROKEN_OFF)
+_call_numbers = itertools.count(1)
+_CUT_SHORT = (
+    Fault.SERVER_ERROR,
+    Fault.DROP_REPLY,
+    Fault.INTERRUPTED,
+    Fault.BROKEN_OFF,
+    Fault.SHORT_STREAM,
+)
 _NEVER_STARTED = (
     Fault.DROP_UPLOAD,
     Fault.HANG,
@@ -46,6 +55,7 @@ class Output:
     spoken: bool = False
     max_tokens: int | None = None
     thinking_tokens: int = 0
+    max_tool_calls: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +66,7 @@ class Answer:
     fault: Fault | None
     spoken: bool
     thinking_tokens: int
+    tool_calls: tuple[ToolCall, ...] = ()
 
     @property
     def audio_tokens(self) -> int:
@@ -64,14 +75,17 @@ class Answer:
     @property
     def tokens(self) -> int:
         """All output tokens, thinking included."""
-        return text_tokens(self.text) + self.audio_tokens + self.thinking_tokens
+        calls = () if self.fault is Fault.TOOL_CALL else self.tool_calls  # the fault's is free
+        written = self.text + "".join(call.text for call in calls)
+        return text_tokens(written) + self.audio_tokens + self.thinking_tokens
 
 
 def compose(
     call: Call, output: Output, agent: Agent, editor: author.Editor | None, fault: Fault | None
 ) -> Answer:
+    calls: tuple[ToolCall, ...] = ()
     if call.kind == "agent":
-        text = agent(call.context)
+        text, calls = _act(agent, call, output.max_tool_calls)
     elif call.kind == "speech":
         text = call.context.last("user").text
     elif call.kind in author.STEPS:
@@ -87,12 +101,30 @@ def compose(
         if kept != text and ending is not Ending.BROKEN:
             ending = Ending.TOKEN_LIMIT
         text = kept
-    return Answer(call, text, ending, fault, spoken, thinking)
+    answer = Answer(call, text, ending, fault, spoken, thinking)
+    if fault is Fault.TOOL_CALL:
+        return _with_calls(answer, (ToolCall(TOOL_NAME),), output)
+    if calls and ending in (Ending.COMPLETED, Ending.SILENT) and fault is not Fault.SILENT:
+        return _with_calls(answer, calls, output)
+    return answer
 
 
 def pieces(text: str) -> list[str]:
     """Split text into deltas of a few words that join back to it."""
     return re.findall(r"(?:\s*\S+){1,5}\s*", text)
+
+
+def _act(agent: Agent, call: Call, most: int | None) -> tuple[str, tuple[ToolCall, ...]]:
+    reply = agent(replace(call.context, tools=()) if most == 0 else call.context)
+    return (reply, ()) if isinstance(reply, str) else (reply.text, reply.calls[:most])
+
+
+def _with_calls(answer: Answer, calls: tuple[ToolCall, ...], output: Output) -> Answer:
+    calls = tuple(replace(call, id=f"call_sim{next(_call_numbers):012d}") for call in calls)
+    whole = replace(answer, ending=Ending.TOOL_CALL, tool_calls=calls)
+    if output.max_tokens is not None and whole.tokens > output.max_tokens:
+        return replace(answer, ending=Ending.TOKEN_LIMIT)
+    return whole
 
 
 def _apply(fault: Fault | None, text: str) -> tuple[str, Ending]:

@@ -5,6 +5,7 @@ import io
 import math
 import struct
 import wave
+from dataclasses import dataclass
 
 import pybase64
 
@@ -23,6 +24,22 @@ _WORD_TONE = struct.pack(
 _WORD_TONE_BASE64 = base64.b64encode(_WORD_TONE).decode()
 
 
+@dataclass(frozen=True, slots=True)
+class AudioFormat:
+    name: str  # pcm, pcmu, pcma or wav
+    rate: int
+    bytes_per_s: int
+    silence: bytes = b"\x00"  # the bytes that digital silence is made of
+
+
+PCMU = AudioFormat("pcmu", 8000, 8000, b"\xff\x7f")
+PCMA = AudioFormat("pcma", 8000, 8000, b"\xd5\x55")
+
+
+def pcm_at(rate: int) -> AudioFormat:
+    return AudioFormat("pcm", rate, 2 * rate)
+
+
 def decode_base64(value: object, path: str) -> bytes:
     try:
         return pybase64.b64decode(expect(value, str, path), validate=True)
@@ -30,25 +47,25 @@ def decode_base64(value: object, path: str) -> bytes:
         raise invalid(f"'{path}' is not valid base64.", path) from error
 
 
-def check_pcm(samples: bytes, path: str) -> bytes:
-    if len(samples) % 2:
+def check_raw(samples: bytes, form: AudioFormat, path: str) -> bytes:
+    if form.name == "pcm" and len(samples) % 2:
         raise invalid(f"'{path}' is not 16-bit PCM: it has an odd number of bytes.", path)
     if samples.startswith(b"RIFF") and samples[8:12] == b"WAVE":
-        raise invalid(f"'{path}' holds a WAV file where raw PCM is expected.", path)
+        raise invalid(f"'{path}' holds a WAV file where raw {form.name.upper()} is expected.", path)
     return samples
 
 
-def read_wav(data: bytes, path: str) -> tuple[memoryview, int]:
-    """Return a WAV file's samples, uncopied, and how many bytes of them make a second."""
+def read_wav(data: bytes, path: str) -> tuple[memoryview, AudioFormat]:
+    """Return a WAV file's samples, uncopied, and their format."""
     is_wav = data[:4] == b"RIFF" and data[8:12] == b"WAVE"
-    offset, bytes_per_s = 12, 0
+    offset, rate, bytes_per_s = 12, 0, 0
     while is_wav and offset + 8 <= len(data):
         name, size = struct.unpack_from("<4sI", data, offset)
         body = memoryview(data)[offset + 8 : offset + 8 + size]
         if name == b"fmt " and len(body) >= 16:
-            (bytes_per_s,) = struct.unpack_from("<I", body, 8)
+            rate, bytes_per_s = struct.unpack_from("<II", body, 4)
         elif name == b"data" and bytes_per_s and len(body):
-            return body, bytes_per_s
+            return body, AudioFormat("wav", rate, bytes_per_s)
         offset += 8 + size + size % 2
     raise invalid(f"'{path}' is not a WAV file with audio in it.", path)
 

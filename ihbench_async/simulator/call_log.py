@@ -7,6 +7,7 @@ from enum import StrEnum
 from .context import Context, Turn
 from .refusals import Json
 from .streams import AudioBuffer, StreamedTurn, StreamTotals
+from .tools import Tool, ToolCall
 
 
 class Protocol(StrEnum):
@@ -38,6 +39,7 @@ class Call:
     outcome: str = "unfinished"
     fault: str | None = None
     reply: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()  # that the model made in its reply
     input_tokens: int = 0
     output_tokens: int = 0
 
@@ -48,6 +50,10 @@ class Call:
     @property
     def turns(self) -> tuple[Turn, ...]:
         return self.context.turns
+
+    @property
+    def tools(self) -> tuple[Tool, ...]:
+        return self.context.tools
 
 
 @dataclass(slots=True)

@@ -5,14 +5,16 @@ import time
 from aiohttp import web
 
 from . import chat_quirks, openai_errors
-from .answers import TOOL_NAME, Answer, Ending, Output
+from .answers import Answer, Ending, Output
 from .audio import speech_base64, speech_wav_base64
 from .call_log import Call, Protocol
 from .chat_request import parse_chat
+from .chat_stream import ChatStream
 from .exchange import bearer, generate, new_id, read_json, respond
 from .faults import Fault
 from .provider import Provider
 from .refusals import Cause, Json, Refusal
+from .tools import compact
 
 _FINISH_REASONS = {
     Ending.TOKEN_LIMIT: "length",
@@ -39,18 +41,23 @@ class Chat:
         self.request = request
         self.model = ""
 
-    async def serve(self) -> web.Response:
+    async def serve(self) -> web.StreamResponse:
         try:
             answer = self.provider.answer(*await self._read())
         except Refusal as refusal:
             return self.refusal(self.provider.note(refusal))
         headers = self.limit_headers()
+        if answer.call.settings.get("stream") and answer.fault is not Fault.DROP_UPLOAD:
+            stream = ChatStream(answer, self.completion(answer), headers)
+            return await stream.serve(self.provider, self.request, openai_errors.SERVER_ERROR)
         await generate(self.provider, self.request, answer)
         if answer.ending is Ending.BROKEN and answer.fault is not Fault.BROKEN_OFF:
             return self.server_error()
+        return respond(self.completion(answer), headers=headers)
+
+    def completion(self, answer: Answer) -> Json:
         completion = _completion(answer, self.provider.answers_as(self.model))
-        quirks = self.provider.settings.quirks
-        return respond(chat_quirks.alter(completion, answer, quirks), headers=headers)
+        return chat_quirks.alter(completion, answer, self.provider.settings.quirks)
 
     async def _read(self) -> tuple[Call, Output]:
         body = await self.read_body()
@@ -58,6 +65,7 @@ class Chat:
         call, output = parse_chat(body, self.protocol, self.provider.settings.max_audio_clips)
         self.provider.check_model(call.model)
         self.model = call.model
+        self.check_history(call)
         return call, chat_quirks.admit(call, output, self.provider.settings.quirks)
 
     async def read_body(self) -> Json:
@@ -65,6 +73,9 @@ class Chat:
 
     def check_key(self) -> None:
         self.provider.check_key(bearer(self.request))
+
+    def check_history(self, call: Call) -> None:
+        """Raise a Refusal for what only this server asks of the messages."""
 
     def limit_headers(self) -> dict[str, str]:
         states = self.provider.visible_limits(self.model) if self.model else []
@@ -138,9 +149,6 @@ def _message(answer: Answer) -> Json:
     message: Json = {"role": "assistant", "content": None, "refusal": None}
     if answer.ending is Ending.REFUSAL and answer.call.protocol is Protocol.CHAT:
         message["refusal"] = answer.text
-    elif answer.ending is Ending.TOOL_CALL:
-        function = {"name": TOOL_NAME, "arguments": "{}"}
-        message["tool_calls"] = [{"id": new_id("call"), "type": "function", "function": function}]
     elif answer.spoken and answer.text:
         as_wav = answer.call.settings["audio"]["format"] == "wav"
         message["audio"] = {
@@ -150,5 +158,14 @@ def _message(answer: Answer) -> Json:
             "transcript": answer.text,
         }
     elif answer.fault not in (Fault.BLOCKED, Fault.THINKING_LIMIT):
-        message["content"] = answer.text
+        message["content"] = (answer.text or None) if answer.tool_calls else answer.text
+    if answer.tool_calls:
+        message["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": compact(call.arguments)},
+            }
+            for call in answer.tool_calls
+        ]
     return message

@@ -1,14 +1,19 @@
 """Reading a Chat Completions request."""
 
+from dataclasses import replace
+
 from .answers import Output
 from .audio import decode_base64, read_wav
 from .call_log import Call, Protocol
+from .chat_tools import check_results, read_calls, read_tools
 from .context import Context, Turn
 from .refusals import Json, check_range, expect, fields, integer, invalid, one_of
 from .tasks import task_for
+from .tools import most_calls, read_id
 
 REASONING_TOKENS = 64
 _READS_ALOUD = "You are a voice actor"
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 _EFFORTS = (None, "none", "minimal", "low", "medium", "high", "xhigh", "max")
 _OPENAI_FIELDS = frozenset(
     """
@@ -25,6 +30,10 @@ _OPENAI_FIELDS = frozenset(
 def parse_chat(body: Json, protocol: Protocol, max_clips: int | None) -> tuple[Call, Output]:
     model = expect(body.get("model"), str, "model")
     context = _context(expect(body.get("messages"), list, "messages"), protocol)
+    context = replace(context, tools=read_tools(body, protocol))
+    for entry in body.get("tools") or ():
+        if entry["function"].get("strict"):
+            _check_strict(entry["function"].get("parameters"), "tools")
     output = _output(body, protocol)
     held = _schema(body.get("response_format"))
     kind, schema = task_for(held, context)
@@ -47,8 +56,7 @@ def parse_chat(body: Json, protocol: Protocol, max_clips: int | None) -> tuple[C
 
 
 def _output(body: Json, protocol: Protocol) -> Output:
-    if body.get("stream"):
-        raise invalid("The simulator does not stream chat completions.", "stream")
+    streamed = _streamed(body)
     check_range(body.get("temperature"), 0, 2, "temperature")
     check_range(body.get("top_p"), 0, 1, "top_p")
     caps = [key for key in ("max_completion_tokens", "max_tokens") if body.get(key) is not None]
@@ -59,13 +67,25 @@ def _output(body: Json, protocol: Protocol) -> Output:
     if spoken := "audio" in modalities:
         audio = fields(body.get("audio"), {"voice", "format"}, "audio")
         expect(audio.get("voice"), str, "audio.voice")
-        one_of(audio.get("format"), ("wav", "pcm16"), "audio.format")
+        one_of(audio.get("format"), ("pcm16",) if streamed else ("wav", "pcm16"), "audio.format")
     effort = one_of(body.get("reasoning_effort"), _EFFORTS, "reasoning_effort")
     return Output(
         spoken=spoken,
         max_tokens=integer(body[caps[0]], 1, 2**31, caps[0]) if caps else None,
         thinking_tokens=0 if effort in (None, "none") else REASONING_TOKENS,
+        max_tool_calls=most_calls(body),
     )
+
+
+def _streamed(body: Json) -> bool:
+    streamed = expect(body.get("stream") or False, bool, "stream")
+    if (options := body.get("stream_options")) is not None:
+        if not streamed:
+            raise invalid("'stream_options' is allowed only when 'stream' is on.", "stream_options")
+        known = {"include_usage", "include_obfuscation"}
+        for name, value in fields(options, known, "stream_options").items():
+            expect(value or False, bool, f"stream_options.{name}")
+    return streamed
 
 
 def _schema(response_format: object) -> Json | None:
@@ -76,11 +96,11 @@ def _schema(response_format: object) -> Json | None:
     wrapper = expect(form.get("json_schema"), dict, "response_format.json_schema")
     expect(wrapper.get("name"), str, "response_format.json_schema.name")
     if wrapper.get("strict"):
-        _check_strict(wrapper.get("schema"))
+        _check_strict(wrapper.get("schema"), "response_format")
     return expect(wrapper.get("schema"), dict, "schema")
 
 
-def _check_strict(node: object) -> None:
+def _check_strict(node: object, param: str) -> None:
     if isinstance(node, dict) and node.get("type") == "object":
         properties = expect(node.get("properties", {}), dict, "schema.properties")
         required = expect(node.get("required", []), list, "schema.required")
@@ -89,25 +109,35 @@ def _check_strict(node: object) -> None:
             raise invalid(
                 "In a strict schema every object must require all of its properties "
                 "and set additionalProperties to false.",
-                "response_format",
+                param,
             )
     if isinstance(node, dict | list):
         for child in node.values() if isinstance(node, dict) else node:
-            _check_strict(child)
+            _check_strict(child, param)
 
 
 def _context(messages: list[object], protocol: Protocol) -> Context:
     if not messages:
         raise invalid("'messages' must not be empty.", "messages", "empty_array")
     turns = [_turn(entry, protocol, f"messages[{index}]") for index, entry in enumerate(messages)]
+    check_results(turns)
     instructions = turns.pop(0).text if turns[0].role == "system" else ""
     return Context(instructions, tuple(turns))
 
 
 def _turn(value: object, protocol: Protocol, path: str) -> Turn:
     message = expect(value, dict, path)
-    role = one_of(message.get("role"), ("system", "developer", "user", "assistant"), f"{path}.role")
+    role = one_of(message.get("role"), _ROLES, f"{path}.role")
     turn = Turn("system" if role == "developer" else role)
+    if role == "tool":
+        call_id = read_id(message.get("tool_call_id"), None, f"{path}.tool_call_id")
+        turn = Turn(role, call_id=call_id)
+    elif role == "assistant":
+        turn = Turn(role, tool_calls=read_calls(message, protocol, path))
+    if turn.tool_calls and message.get("content") is None:
+        if message.get("audio"):
+            raise invalid("The simulator keeps no spoken reply: send its words.", f"{path}.audio")
+        return turn
     if isinstance(content := message.get("content"), str):
         return turn.with_text(content)
     kinds: tuple[str, ...] = ("text",)

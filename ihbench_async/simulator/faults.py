@@ -37,6 +37,7 @@ class Fault(StrEnum):
     BROKEN_OFF = "broken-off"
     UPSTREAM_ERROR = "upstream-error"
     TOOL_CALL = "tool-call"
+    SHORT_STREAM = "short-stream"
     # The model's own outcomes
     SILENT = "silent"
     REFUSAL = "refusal"
@@ -96,6 +97,7 @@ _ONLY_IN: dict[Fault, tuple[Protocol, ...]] = {
     Fault.RESPONSE_REJECTED: (Protocol.LIVE,),
     Fault.INTERRUPTED: _SOCKETS,
     Fault.BROKEN_OFF: _HTTP,
+    Fault.SHORT_STREAM: _HTTP,
     Fault.UPSTREAM_ERROR: (Protocol.HIGGS,),
     Fault.PREAMBLE: (*_OPENAI_SOCKETS, Protocol.LIVE),
     Fault.TEXT_REPLY: _OPENAI_SOCKETS,
@@ -118,6 +120,8 @@ _ONLY_FOR: dict[Fault, tuple[str, ...]] = {
 
 def can_strike(fault: Fault, call: Call) -> bool:
     """Whether a fault has a form for this request."""
+    if fault is Fault.SHORT_STREAM and not call.settings.get("stream"):
+        return False
     in_protocol = fault not in _ONLY_IN or call.protocol in _ONLY_IN[fault]
     return in_protocol and (fault not in _ONLY_FOR or call.kind in _ONLY_FOR[fault])
 

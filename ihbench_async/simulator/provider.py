@@ -4,10 +4,12 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from .agents import agent_for
 from .answers import Answer, Ending, Output, compose
 from .call_log import Call, CallLog
+from .context import Turn
 from .faults import Fault, FaultPlan, Injection
 from .quirks import OTHER_MODEL, Quirk
 from .quotas import LimitState, Quota, daily_cap, throttle
@@ -68,8 +70,13 @@ class Provider:
             refusal.wait_s = None
         return refusal
 
+    def held(self, turn: Turn) -> Turn:
+        """A turn as it is kept. Under load, samples would fill the memory."""
+        return turn if self.settings.keep_audio else turn.without_samples()
+
     def answer(self, call: Call, output: Output, forced: Fault | None = None) -> Answer:
         """Decide a request's fate at once, so that nothing sent after it can change it."""
+        call.context = replace(call.context, turns=tuple(map(self.held, call.turns)))
         if self.settings.drops_history_audio:
             call.context = call.context.without_history_audio()
         self.call_log.add_call(call)
@@ -79,7 +86,7 @@ class Provider:
             call.outcome = refusal.cause.value
             raise
         call.input_tokens, call.output_tokens = call.context.tokens, answer.tokens
-        call.reply = answer.text
+        call.reply, call.tool_calls = answer.text, answer.tool_calls
         if answer.ending is Ending.BROKEN:
             call.outcome = answer.ending.value
         return answer

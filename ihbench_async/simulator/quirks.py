@@ -21,3 +21,5 @@ class Quirk(StrEnum):
     BETA_EVENTS = "beta-events"
     KEEPS_TURN_DETECTION = "keeps-turn-detection"
     ONE_SESSION = "one-session"
+    # Gemini Live
+    TOOL_CALL_ENDS_TURN = "tool-call-ends-turn"

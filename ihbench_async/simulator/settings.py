@@ -37,6 +37,7 @@ class Settings:
     agent: str | Agent = "mixed"
     editor: Editor | None = None  # may change what the simulated author writes
     record: bool = True  # keep every request and streamed turn
+    keep_audio: bool = False  # and the samples of each turn, in Turn.audio
 
     first_token_s: float = 0.0
     reply_s: float = 0.0  # from the request to the reply's end

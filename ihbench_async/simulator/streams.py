@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from .audio import AudioFormat
 from .context import Turn
 
 BULK_CHUNK_S = 1.0  # a turn that opens with more than this is an upload, not a stream
@@ -38,31 +39,43 @@ class StreamedTurn:
 
 
 class AudioBuffer:
-    """The turn being received. It holds no samples."""
+    """The turn being received. It holds the samples only if told to keep them."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keep: bool = False) -> None:
         self.seconds = 0.0
+        self._kept = bytearray() if keep else None
+        self._form: AudioFormat | None = None
         self._bytes = 0
         self._digest = 0
         self._silence_s = 0.0
         self._arrivals = array("d")
         self._audio_ends = array("d")
 
-    def append(self, samples: bytes, bytes_per_s: int) -> None:
+    def append(self, samples: bytes, form: AudioFormat) -> None:
         self._arrivals.append(time.perf_counter())
+        self._form = form
+        if self._kept is not None:
+            self._kept += samples
         self._bytes += len(samples)
         self._digest = zlib.crc32(samples, self._digest)
-        self.seconds = self._bytes / bytes_per_s
+        self.seconds = self._bytes / form.bytes_per_s
         self._audio_ends.append(self.seconds)
 
-    def speech_ended(self, samples: bytes, bytes_per_s: int) -> bool:
+    def speech_ended(self, samples: bytes, form: AudioFormat) -> bool:
         """Toy turn detection, fed each appended chunk: sound, then enough digital silence."""
-        is_silent = samples.count(0) == len(samples)
-        self._silence_s = self._silence_s + len(samples) / bytes_per_s if is_silent else 0.0
+        is_silent = not samples.strip(form.silence)
+        self._silence_s = self._silence_s + len(samples) / form.bytes_per_s if is_silent else 0.0
         return END_OF_SPEECH_S <= self._silence_s < self.seconds - 1e-6
 
     def turn(self) -> Turn:
-        return Turn("user", audio_s=self.seconds, audio_digest=self._digest)
+        return Turn(
+            "user",
+            audio_s=self.seconds,
+            audio_digest=self._digest,
+            audio_format=self._form.name if self._form else "",
+            audio_rate=self._form.rate if self._form else 0,
+            audio=bytes(self._kept or b""),
+        )
 
     def timing(self) -> StreamedTurn | None:
         if len(self._arrivals) < 2 or self._audio_ends[0] > BULK_CHUNK_S:

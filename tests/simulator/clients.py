@@ -2,15 +2,19 @@
 
 import base64
 import io
+import ssl
 import wave
 from contextlib import asynccontextmanager
 
 import openai
 import orjson
+import trustme
+from google import genai
+from google.genai import types
 from openai.types.realtime import RealtimeServerEvent
 from pydantic import TypeAdapter
 
-from ihbench_async.simulator import Settings, serve
+from ihbench_async.simulator import Settings, ToolCall, ToolUse, serve
 
 CUT_OFF = "Your plan renews on the first of"
 MANUAL = {
@@ -19,6 +23,22 @@ MANUAL = {
     "instructions": "Be brief.",
     "audio": {"input": {"turn_detection": None}},
 }
+PARAMETERS = {
+    "type": "object",
+    "properties": {"booking_id": {"type": "string"}, "seats": {"type": "integer"}},
+    "required": ["booking_id"],
+}
+FIND = {"name": "find_booking", "description": "Finds a booking.", "parameters": PARAMETERS}
+ARGUMENTS = {"booking_id": "some booking_id"}
+BEFORE, AFTER = "Let me look that up.", "Here is what I found: Row 7."
+AUTHORITY = trustme.CA()
+_DIALECTS = {
+    "openai": ("/v1", MANUAL),
+    "azure": ("/openai/v1", MANUAL),
+    "higgs": ("/higgs/v1", MANUAL | {"model": "m"}),
+    "xai": ("/xai/v1", {}),
+}
+VENDORS = list(_DIALECTS)
 _EVENTS = TypeAdapter(RealtimeServerEvent)
 
 
@@ -64,10 +84,13 @@ class Realtime:
     async def send(self, kind, **body):
         await self.connection.send({"type": kind, **body})
 
+    def check(self, event):
+        _EVENTS.validate_python(event)
+
     async def until(self, *kinds):
         while True:
             event = orjson.loads(await self.connection.recv_bytes())
-            _EVENTS.validate_python(event)
+            self.check(event)
             self.seen.append(event)
             if event["type"] in kinds:
                 return event
@@ -110,12 +133,60 @@ async def realtime(sim, model="sim-resumes", prefix="/v1", key="key", **options)
         yield Realtime(connection)
 
 
+class Dialect(Realtime):
+    """A session with any of the vendors, whose events need not fit OpenAI's types."""
+
+    def __init__(self, connection, vendor):
+        super().__init__(connection)
+        self._base = _DIALECTS[vendor][1]
+
+    def check(self, event):
+        if self._base is MANUAL:
+            super().check(event)
+
+    async def update(self, **changes):
+        await self.send("session.update", session=self._base | changes)
+
+    async def create(self, item):
+        await self.send("conversation.item.create", item=item)
+
+
+@asynccontextmanager
+async def dialect(sim, vendor):
+    async with realtime(sim, "m", _DIALECTS[vendor][0]) as session:
+        yield Dialect(session.connection, vendor)
+
+
 @asynccontextmanager
 async def realtime_session(**settings):
     """A simulator, and a session on it that has text output and no turn detection."""
     async with serve(Settings(**settings)) as sim, realtime(sim) as session:
         await session.configure()
         yield sim, session
+
+
+@asynccontextmanager
+async def gemini(key="key", **settings):
+    """The SDK insists on wss for Live, so the simulator gets a certificate."""
+    server_side = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    AUTHORITY.issue_cert("127.0.0.1").configure_cert(server_side)
+    trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    AUTHORITY.configure_trust(trust)
+    async with serve(Settings(**settings), ssl_context=server_side) as sim:
+        options = types.HttpOptions(
+            base_url=sim.url,
+            client_args={"verify": trust},
+            async_client_args={"ssl": trust, "verify": trust, "proxy": None},
+        )
+        with genai.Client(api_key=key, http_options=options) as client:
+            async with client.aio as asynchronous:
+                yield sim, asynchronous
+
+
+def two_calls(context):
+    """An agent that calls in parallel, with no words first."""
+    calls = (ToolCall("find_booking", {"booking_id": "A"}), ToolCall("find_booking", {"seats": 2}))
+    return " ".join(context.results) or ToolUse("", calls)
 
 
 def text_of(response):

@@ -1,16 +1,12 @@
-import ssl
 import zlib
-from contextlib import asynccontextmanager
 
 import orjson
 import pytest
-import trustme
-from google import genai
-from google.genai import errors, types
+from google.genai import errors
 from websockets.asyncio.client import connect
 
-from ihbench_async.simulator import Fault, Settings, Turn, serve
-from tests.simulator.clients import CUT_OFF, b64, judge_prompt, pcm, wav
+from ihbench_async.simulator import Fault, Turn, serve
+from tests.simulator.clients import CUT_OFF, b64, gemini, judge_prompt, pcm, wav
 
 pytestmark = [
     pytest.mark.anyio,
@@ -28,29 +24,10 @@ LIVE = {
     "realtime_input_config": {"automatic_activity_detection": {"disabled": True}},
 }
 ASSISTANT = {"role": "model", "parts": [{"text": CUT_OFF}]}
-AUTHORITY = trustme.CA()
 
 
 def heard(data, mime_type):
     return {"role": "user", "parts": [{"inline_data": {"data": data, "mime_type": mime_type}}]}
-
-
-@asynccontextmanager
-async def gemini(key="key", **settings):
-    """The SDK insists on wss for Live, so the simulator gets a certificate."""
-    server_side = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    AUTHORITY.issue_cert("127.0.0.1").configure_cert(server_side)
-    trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    AUTHORITY.configure_trust(trust)
-    async with serve(Settings(**settings), ssl_context=server_side) as sim:
-        options = types.HttpOptions(
-            base_url=sim.url,
-            client_args={"verify": trust},
-            async_client_args={"ssl": trust, "verify": trust, "proxy": None},
-        )
-        with genai.Client(api_key=key, http_options=options) as client:
-            async with client.aio as asynchronous:
-                yield sim, asynchronous
 
 
 async def generate(client, contents="Hello", model="sim-resumes", **config):

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from ihbench_async.simulator import streams
+from ihbench_async.simulator.audio import pcm_at
 
 
 @pytest.fixture
@@ -13,7 +14,7 @@ def stream(monkeypatch):
         monkeypatch.setattr(streams, "time", SimpleNamespace(perf_counter=iter(arrivals).__next__))
         buffer = streams.AudioBuffer()
         for _ in arrivals:
-            buffer.append(bytes(960), 48_000)
+            buffer.append(bytes(960), pcm_at(24_000))
         return buffer.timing()
 
     return time_chunks

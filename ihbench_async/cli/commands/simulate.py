@@ -32,8 +32,8 @@ def simulate(
     agent: Annotated[
         str,
         typer.Option(
-            help="mixed, resumes, restarts, acknowledges, silent or counts. "
-            "A model named sim-AGENT gets that agent instead."
+            help="mixed, resumes, restarts, acknowledges, silent, counts, calls-once or "
+            "calls-forever. A model named sim-AGENT gets that agent instead."
         ),
     ] = "mixed",
     api_key: Annotated[str | None, typer.Option(help="Accept only this key.")] = None,

@@ -1,8 +1,10 @@
 """Gemini over HTTP: generateContent, and its OpenAI-compatible chat route."""
 
+from dataclasses import replace
+
 from aiohttp import web
 
-from ..answers import TOOL_NAME, Answer, Ending, Output
+from ..answers import Answer, Ending, Output
 from ..call_log import Call, Protocol
 from ..chat import Chat
 from ..context import Context
@@ -11,7 +13,7 @@ from ..faults import Fault
 from ..provider import Provider
 from ..refusals import Json, Refusal, expect, fields, invalid
 from ..tasks import task_for
-from . import wire
+from . import functions, signatures, wire
 
 MAX_REQUEST_BYTES = 100 * 10**6
 _FIELDS = {
@@ -62,6 +64,18 @@ class GeminiChat(Chat):
 
     protocol = Protocol.GEMINI
 
+    def check_history(self, call: Call) -> None:
+        signatures.check(call)
+
+    def completion(self, answer: Answer) -> Json:
+        completion = super().completion(answer)
+        if answer.tool_calls and signatures.signs(self.model):
+            google = {"thought_signature": signatures.signature(answer.tool_calls[0])}
+            completion["choices"][0]["message"]["tool_calls"][0]["extra_content"] = {
+                "google": google
+            }
+        return completion
+
     def limit_headers(self) -> dict[str, str]:
         return {}
 
@@ -76,13 +90,15 @@ class GeminiChat(Chat):
 def _parse(body: Json, model: str) -> tuple[Call, Output]:
     if not (contents := expect(body.get("contents"), list, "contents")):
         raise invalid("'contents' must not be empty.")
-    turns = [wire.read_content(entry, f"contents[{n}]") for n, entry in enumerate(contents)]
+    read = [wire.read_content(entry, f"contents[{n}]") for n, entry in enumerate(contents)]
+    turns, tools = functions.history(read), functions.read_tools(body.get("tools", []))
     config = body.get("generationConfig", {})
     output = wire.read_generation(config, model, spoken=False)
+    output = replace(output, max_tool_calls=functions.most_calls(body.get("toolConfig", {}), tools))
     schema = config.get("responseJsonSchema") or config.get("responseSchema")
     if schema and config.get("responseMimeType") != "application/json":
         raise invalid("A response schema needs the responseMimeType application/json.")
-    context = Context(wire.read_instructions(body.get("systemInstruction")), tuple(turns))
+    context = Context(wire.read_instructions(body.get("systemInstruction")), turns, tools)
     kind, schema = task_for(schema or None, context)
     call = Call(
         protocol=Protocol.GEMINI,
@@ -92,12 +108,13 @@ def _parse(body: Json, model: str) -> tuple[Call, Output]:
         settings=config,
         schema=schema,
     )
+    signatures.check(call)
     return call, output
 
 
 def _result(answer: Answer, model: str) -> Json:
     result = {
-        "usageMetadata": wire.usage(answer, "candidates"),
+        "usageMetadata": wire.usage([answer], "candidates"),
         "modelVersion": model,
         "responseId": new_id("response"),
     }
@@ -107,7 +124,22 @@ def _result(answer: Answer, model: str) -> Json:
     if answer.text:
         thinks_aloud = answer.thinking_tokens and wire.shows_thoughts(answer.call.settings)
         content["parts"] = [*([wire.THOUGHT] if thinks_aloud else []), {"text": answer.text}]
-    elif answer.ending is Ending.TOOL_CALL:
-        content["parts"] = [{"functionCall": {"name": TOOL_NAME, "args": {}}}]
+    if answer.tool_calls:
+        content["parts"] = [*content.get("parts", []), *_call_parts(answer)]
     reason = _FINISH_REASONS.get(answer.ending, "STOP")
     return {**result, "candidates": [{"content": content, "finishReason": reason, "index": 0}]}
+
+
+def _call_parts(answer: Answer) -> list[Json]:
+    """Older models give a call neither an id nor a signature."""
+    signs = signatures.signs(answer.call.model)
+    parts: list[Json] = [
+        {
+            "functionCall": {"name": call.name, "args": call.arguments}
+            | ({"id": call.id} if signs else {})
+        }
+        for call in answer.tool_calls
+    ]
+    if signs:
+        parts[0]["thoughtSignature"] = signatures.signature(answer.tool_calls[0])
+    return parts

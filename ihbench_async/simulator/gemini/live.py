@@ -5,17 +5,18 @@ from typing import NoReturn
 
 from aiohttp import WSMsgType, web
 
-from ..answers import PREAMBLE, TOOL_NAME, Answer, Ending, Output, pieces
-from ..audio import OUTPUT_RATE, check_pcm, speech_base64
+from ..answers import PREAMBLE, Answer, Ending, Output, pieces
+from ..audio import OUTPUT_RATE, check_raw, speech_base64
 from ..call_log import Call, Protocol
 from ..context import Context, Turn
-from ..exchange import new_id
 from ..faults import Fault
 from ..provider import Provider, Timetable
+from ..quirks import Quirk
 from ..refusals import Cause, Json, Refusal, expect, fields, invalid, one_of, parse_object
 from ..sockets import Hangup, Session
 from ..streams import AudioBuffer
-from . import wire
+from ..tools import Tool, ToolCall
+from . import functions, wire
 
 _SETUP_FIELDS = {
     "model",
@@ -55,6 +56,9 @@ class LiveSession(Session):
         super().__init__(provider, request)
         self._setup: Json = {}
         self._instructions = ""
+        self._tools: tuple[Tool, ...] = ()
+        self._waiting: list[ToolCall] = []  # for their responses
+        self._unreported: list[Answer] = []  # the rounds that the next usage covers
         self._output = Output()
         self._detects_activity = True
         self._takes_history = False
@@ -86,11 +90,15 @@ class LiveSession(Session):
             raise Hangup(code, wire.error(refusal)["message"]) from refusal
 
     async def _handle(self, message: Json) -> None:
-        expected = ("clientContent", "realtimeInput") if self.model else ("setup",)
+        expected = ("clientContent", "realtimeInput", "toolResponse") if self.model else ("setup",)
         if len(message) != 1 or not message.keys() <= set(expected):
             raise invalid(f"Invalid argument: expected a message with {' or '.join(expected)}.")
         if "realtimeInput" in message:
             self._take_input(expect(message["realtimeInput"], dict, "realtimeInput"))
+        elif "toolResponse" in message:
+            self._take_results(
+                fields(message["toolResponse"], {"functionResponses"}, "toolResponse")
+            )
         elif "clientContent" in message:
             known = {"turns", "turnComplete"}
             self._take_content(fields(message["clientContent"], known, "clientContent"))
@@ -118,23 +126,35 @@ class LiveSession(Session):
         history = fields(setup.get("historyConfig", {}), {flag}, "historyConfig")
         self._takes_history = self._reading_history = bool(history.get(flag))
         self._instructions = wire.read_instructions(setup.pop("systemInstruction", None))
+        self._tools = functions.read_tools(setup.get("tools", []), live=True)
         self.model, self._setup = model, setup
 
     def _take_content(self, content: Json) -> None:
         entries = expect(content.get("turns", []), list, "clientContent.turns")
-        turns = [
-            wire.read_content(turn, f"turns[{n}]", live=True) for n, turn in enumerate(entries)
-        ]
+        turns = [wire.read_turn(turn, f"turns[{n}]", live=True) for n, turn in enumerate(entries)]
         if not self._takes_history and any(turn.role == "assistant" for turn in turns):
             raise invalid("Request contains an invalid argument.")
         if any(turn.role == "user" for turn in turns):
             self.note_upload()
-        self._turns += turns
+        self._turns += map(self.provider.held, turns)
         if content.get("turnComplete"):
             if self._reading_history:
                 self._reading_history = False
             else:
                 self._ask()
+
+    def _take_results(self, message: Json) -> None:
+        path = "toolResponse.functionResponses"
+        if not (responses := expect(message.get("functionResponses"), list, path)):
+            raise invalid(f"'{path}' must not be empty.")
+        for index, entry in enumerate(responses):
+            name, result = wire.read_response(entry, f"{path}[{index}]")
+            del self._waiting[functions.answered(name, result, self._waiting)]
+            self._turns.append(result)
+        if not self._waiting:
+            if self.provider.has(Quirk.TOOL_CALL_ENDS_TURN):
+                self.spawn(self._end_tool_turn())
+            self._ask()
 
     def _take_input(self, message: Json) -> None:
         fields(message, _INPUT_FIELDS, "realtimeInput")
@@ -147,7 +167,7 @@ class LiveSession(Session):
         opens = "activityStart" in message or (self._detects_activity and "audio" in message)
         if opens and self._activity is None:
             self.note_upload()
-            self._activity = AudioBuffer()
+            self._activity = AudioBuffer(keep=self.provider.settings.keep_audio)
         if "audio" in message:
             self._take_audio(message["audio"])
         if "text" in message:
@@ -163,12 +183,12 @@ class LiveSession(Session):
 
     def _take_audio(self, blob: object) -> None:
         mime_type, samples = wire.read_blob(blob, "realtimeInput.audio")
-        if (bytes_per_s := wire.pcm_bytes_per_s(mime_type)) is None:
+        if (form := wire.pcm_format(mime_type)) is None:
             raise invalid(f"Invalid argument: realtime audio must be audio/pcm, not {mime_type}.")
         if self._activity is None:
             raise invalid("Invalid argument: audio came before activityStart.")
-        self._activity.append(check_pcm(samples, "realtimeInput.audio"), bytes_per_s)
-        if self._detects_activity and self._activity.speech_ended(samples, bytes_per_s):
+        self._activity.append(check_raw(samples, form, "realtimeInput.audio"), form)
+        if self._detects_activity and self._activity.speech_ended(samples, form):
             self._end_activity(self._activity)
 
     def _end_activity(self, buffer: AudioBuffer) -> None:
@@ -182,15 +202,16 @@ class LiveSession(Session):
         call = Call(
             protocol=self.protocol,
             model=self.model,
-            context=Context(self._instructions, tuple(self._turns)),
+            context=Context(self._instructions, tuple(self._turns), self._tools),
             settings=self._setup,
             socket=self.number,
         )
         forced = Fault.RESPONSE_REJECTED if self._rejects else None
         answer = self.provider.answer(call, self._output, forced)
         self._rejects = answer.fault is Fault.RESPONSE_REJECTED
-        if answer.text:
-            self._turns.append(Turn("assistant", answer.text))
+        self._waiting = list(answer.tool_calls)
+        if answer.text or answer.tool_calls:
+            self._turns.append(Turn("assistant", answer.text, tool_calls=answer.tool_calls))
         self.spawn(self._reply(answer))
 
     async def _reply(self, answer: Answer) -> None:
@@ -201,11 +222,21 @@ class LiveSession(Session):
                 await self._say({"goAway": {"timeLeft": "50s"}})
             with self.provider.generating(answer) as timetable:
                 await self._generate(answer, timetable)
-            if answer.ending is Ending.TOOL_CALL:  # the turn stays open for the result
-                asked = {"id": new_id("call"), "name": TOOL_NAME, "args": {}}
-                await self._say({"toolCall": {"functionCalls": [asked]}})
+            self._unreported.append(answer)
+            if answer.tool_calls:  # the turn stays open for the results
+                await self._late_transcript(answer)
+                asked = [
+                    {"id": call.id, "name": call.name, "args": call.arguments}
+                    for call in answer.tool_calls
+                ]
+                await self._say({"toolCall": {"functionCalls": asked}})
             else:
                 await self._conclude(answer)
+
+    async def _end_tool_turn(self) -> None:
+        async with self._speaking:
+            await self._content(generationComplete=True)
+            await self._end_turn({"turnComplete": True})
 
     async def _generate(self, answer: Answer, timetable: Timetable) -> None:
         await timetable.reach(0)
@@ -231,8 +262,7 @@ class LiveSession(Session):
         elif answer.text:
             await self._content(generationComplete=True)
             await asyncio.sleep(self.provider.settings.turn_complete_s)
-        if answer.fault is Fault.LATE_TRANSCRIPT and answer.text:
-            await self._content(**self._transcript(pieces(answer.text)[-1]))
+        await self._late_transcript(answer)
         end: Json = {"turnComplete": True}
         if answer.fault is Fault.PREAMBLE:
             end["interactionStatus"] = "IDLE"
@@ -240,7 +270,15 @@ class LiveSession(Session):
             end["turnCompleteReason"] = "RESPONSE_REJECTED"
         elif answer.ending in _TURN_COMPLETE_REASONS:
             end["turnCompleteReason"] = _TURN_COMPLETE_REASONS[answer.ending]
-        await self._say({"serverContent": end, "usageMetadata": wire.usage(answer, "response")})
+        await self._end_turn(end)
+
+    async def _end_turn(self, end: Json) -> None:
+        answers, self._unreported = self._unreported, []
+        await self._say({"serverContent": end, "usageMetadata": wire.usage(answers, "response")})
+
+    async def _late_transcript(self, answer: Answer) -> None:
+        if answer.fault is Fault.LATE_TRANSCRIPT and answer.text:
+            await self._content(**self._transcript(pieces(answer.text)[-1]))
 
     def _transcript(self, text: str) -> Json:
         wanted = "outputAudioTranscription" in self._setup

@@ -3,19 +3,33 @@
 import functools
 import math
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from aiohttp import web
 
 from ..answers import Answer, Output
-from ..audio import check_pcm, decode_base64, read_wav
+from ..audio import AudioFormat, check_raw, decode_base64, pcm_at, read_wav
 from ..context import Turn
 from ..refusals import Cause, Json, Refusal, check_range, expect, fields, integer, invalid, one_of
+from ..tools import ToolCall, compact, read_name
 
 DYNAMIC_THINKING_TOKENS = 256
 THOUGHT = {"text": "Working out where the caller stopped me.", "thought": True}
 QUOTA_MESSAGE = "You exceeded your current quota, please check your plan and billing details."
+FUNCTION_NAME = re.compile(r"[A-Za-z_][\w.:-]{0,127}", re.ASCII)
 
-_VERBATIM = ("responseJsonSchema", "responseSchema")
+# These hold names that the client chose.
+_VERBATIM = {
+    "args",
+    "parameters",
+    "parametersJsonSchema",
+    "response",
+    "responseJsonSchema",
+    "responseSchema",
+}
+_PART_FIELDS = {"text", "inlineData", "thought", "thoughtSignature"}
+_FUNCTION_PARTS = {"user": {"functionResponse"}, "assistant": {"functionCall"}}
 _WITHOUT_BUDGET = re.compile(r"gemini-([4-9]|\d\d)\b")
 _PCM_TYPE = re.compile(r"audio/pcm(?:; ?rate=([1-9]\d{0,5}))?")
 _GENERATION_FIELDS = frozenset(
@@ -46,6 +60,12 @@ _MESSAGES = {
 INTERNAL_ERROR = {"code": 500, "message": "Internal error encountered.", "status": "INTERNAL"}
 
 
+@dataclass(frozen=True, slots=True)
+class Content:
+    turn: Turn | None  # None if it holds nothing but responses
+    responses: list[tuple[str, Turn]]  # each with its function's name
+
+
 def api_key(request: web.Request) -> str | None:
     return request.headers.get("x-goog-api-key") or request.query.get("key")
 
@@ -53,7 +73,7 @@ def api_key(request: web.Request) -> str | None:
 def camel_cased(message: Json) -> Json:
     """Protobuf's JSON takes either casing, and a null for a field that isn't set."""
     return {
-        (name := _camel(key)): value if name in _VERBATIM else _camel_cased_value(value)
+        (name := camel(key)): value if name in _VERBATIM else _camel_cased_value(value)
         for key, value in message.items()
         if value is not None
     }
@@ -66,7 +86,7 @@ def _camel_cased_value(value: object) -> object:
 
 
 @functools.lru_cache(maxsize=512)
-def _camel(key: str) -> str:
+def camel(key: str) -> str:
     return re.sub(r"_([a-z])", lambda match: match[1].upper(), key)
 
 
@@ -77,31 +97,80 @@ def read_blob(value: object, path: str) -> tuple[str, bytes]:
     return expect(blob.get("mimeType"), str, f"{path}.mimeType"), data
 
 
-def pcm_bytes_per_s(mime_type: str) -> int | None:
+def pcm_format(mime_type: str) -> AudioFormat | None:
     match = _PCM_TYPE.fullmatch(mime_type)
-    return 2 * int(match[1] or 16_000) if match else None
+    return pcm_at(int(match[1] or 16_000)) if match else None
 
 
-def read_content(value: object, path: str, *, live: bool = False) -> Turn:
+def read_content(value: object, path: str) -> Content:
+    """An entry of generateContent's `contents`, which may hold function parts."""
+    content = fields(value, {"role", "parts"}, path)
+    parts = _parts(content, path)
+    responses = [part for part in parts if "functionResponse" in part]
+    only_responses = len(responses) == len(parts)
+    roles = ("user", "tool", "function") if only_responses else ("user", "model")
+    role = one_of(content.get("role", "user"), roles, f"{path}.role")
+    turn = Turn("assistant" if role == "model" else "user")
+    for index, part in enumerate(parts):
+        place = f"{path}.parts[{index}]"
+        fields(part, _PART_FIELDS | _FUNCTION_PARTS[turn.role], place)
+        if "functionCall" in part:
+            turn = replace(turn, tool_calls=(*turn.tool_calls, _read_call(part, place)))
+        elif "functionResponse" not in part:
+            turn = _add_part(turn, part, place, live=False)
+    results = [read_response(part["functionResponse"], f"{path}.parts") for part in responses]
+    return Content(None if only_responses else turn, results)
+
+
+def read_turn(value: object, path: str, *, live: bool = False) -> Turn:
+    """A content of words and audio alone. Live takes no other kind as history."""
     content = fields(value, {"role", "parts"}, path)
     role = one_of(content.get("role", "user"), ("user", "model"), f"{path}.role")
     turn = Turn("assistant" if role == "model" else "user")
+    for index, part in enumerate(_parts(content, path)):
+        place = f"{path}.parts[{index}]"
+        turn = _add_part(turn, fields(part, _PART_FIELDS, place), place, live=live)
+    return turn
+
+
+def read_response(value: object, path: str) -> tuple[str, Turn]:
+    """A function's name and its result, which is `output` if the response holds only that."""
+    given = fields(value, {"id", "name", "response", "scheduling", "willContinue"}, path)
+    response = expect(given.get("response"), dict, f"{path}.response")
+    result = response["output"] if response.keys() == {"output"} else response
+    text = result if isinstance(result, str) else compact(result)
+    turn = Turn("tool", text, call_id=expect(given.get("id", ""), str, f"{path}.id"))
+    return read_name(given.get("name"), f"{path}.name", FUNCTION_NAME), turn
+
+
+def _parts(content: Json, path: str) -> list[Json]:
     if not (parts := expect(content.get("parts"), list, f"{path}.parts")):
         raise invalid(f"'{path}.parts' must not be empty.")
-    for index, entry in enumerate(parts):
-        place = f"{path}.parts[{index}]"
-        part = fields(entry, {"text", "inlineData", "thought", "thoughtSignature"}, place)
-        if "inlineData" in part:
-            turn = _add_audio(turn, part["inlineData"], f"{place}.inlineData", live)
-        else:
-            turn = turn.with_text(expect(part.get("text"), str, f"{place}.text"))
-    return turn
+    return [expect(part, dict, f"{path}.parts[{index}]") for index, part in enumerate(parts)]
+
+
+def _read_call(part: Json, path: str) -> ToolCall:
+    place = f"{path}.functionCall"
+    call = fields(part["functionCall"], {"id", "name", "args"}, place)
+    return ToolCall(
+        read_name(call.get("name"), f"{place}.name", FUNCTION_NAME),
+        expect(call.get("args", {}), dict, f"{place}.args"),
+        expect(call.get("id", ""), str, f"{place}.id"),
+        expect(part.get("thoughtSignature", ""), str, f"{path}.thoughtSignature"),
+    )
+
+
+def _add_part(turn: Turn, part: Json, path: str, *, live: bool) -> Turn:
+    if "inlineData" in part:
+        return _add_audio(turn, part["inlineData"], f"{path}.inlineData", live)
+    text = expect(part.get("text"), str, f"{path}.text")
+    return turn if part.get("thought") else turn.with_text(text)
 
 
 def _add_audio(turn: Turn, blob: object, path: str, live: bool) -> Turn:
     mime_type, data = read_blob(blob, path)
-    if bytes_per_s := pcm_bytes_per_s(mime_type):
-        return turn.with_audio(check_pcm(data, path), bytes_per_s)
+    if form := pcm_format(mime_type):
+        return turn.with_audio(check_raw(data, form, path), form)
     one_of(mime_type, ("audio/wav", "audio/x-wav"), f"{path}.mimeType")
     # Live takes a WAV file without complaint, and never shows it to the model.
     return turn if live else turn.with_audio(*read_wav(data, path))
@@ -111,7 +180,7 @@ def read_instructions(value: object) -> str:
     if value is None:
         return ""
     parts = fields(value, {"role", "parts"}, "systemInstruction").get("parts")
-    return read_content({"parts": parts}, "systemInstruction").text
+    return read_turn({"parts": parts}, "systemInstruction").text
 
 
 def read_generation(value: object, model: str, *, spoken: bool) -> Output:
@@ -139,17 +208,20 @@ def shows_thoughts(config: Json) -> bool:
     return bool(config.get("thinkingConfig", {}).get("includeThoughts"))
 
 
-def usage(answer: Answer, output_name: str) -> Json:
+def usage(answers: Sequence[Answer], output_name: str) -> Json:
     """`output_name` is what the protocol calls the reply: candidates or response."""
-    tokens_in, audio_in = answer.call.input_tokens, answer.call.context.audio_tokens
-    tokens_out = answer.tokens - answer.thinking_tokens
+    tokens_in = sum(answer.call.input_tokens for answer in answers)
+    audio_in = sum(answer.call.context.audio_tokens for answer in answers)
+    thinking = sum(answer.thinking_tokens for answer in answers)
+    tokens_out = sum(answer.tokens for answer in answers) - thinking
+    audio_out = sum(answer.audio_tokens for answer in answers)
     counts = {
         "promptTokenCount": tokens_in,
         f"{output_name}TokenCount": tokens_out,
-        "thoughtsTokenCount": answer.thinking_tokens,
-        "totalTokenCount": tokens_in + answer.tokens,
+        "thoughtsTokenCount": thinking,
+        "totalTokenCount": tokens_in + tokens_out + thinking,
         "promptTokensDetails": _by_modality(tokens_in, audio_in),
-        f"{output_name}TokensDetails": _by_modality(tokens_out, answer.audio_tokens),
+        f"{output_name}TokensDetails": _by_modality(tokens_out, audio_out),
     }
     return {name: count for name, count in counts.items() if count}  # protobuf omits zeros
 

@@ -9,8 +9,9 @@ from ..call_log import Call, Protocol
 from ..exchange import bearer
 from ..faults import Fault
 from ..provider import Provider
-from ..refusals import Cause, Json, Refusal, expect, fields, invalid
+from ..refusals import Cause, Json, Refusal, expect, fields, invalid, one_of
 from ..sockets import Hangup
+from . import options
 from .items import PartTypes
 from .session import RealtimeSession
 
@@ -21,6 +22,8 @@ _HIGGS_SESSION_FIELDS = {
     "instructions",
     "max_output_tokens",
     "audio",
+    "tools",
+    "tool_choice",
 }
 _HIGGS_CLOSE_CODES = {
     Cause.THROTTLED: 1013,
@@ -58,6 +61,7 @@ class HiggsSession(RealtimeSession):
 
     protocol = Protocol.HIGGS
     max_append_chars = 2**20
+    max_call_id_chars = None
     response_fields: ClassVar[set[str]] = {"output_modalities", "instructions", "max_output_tokens"}
     part_types: ClassVar[PartTypes] = {"user": ("input_text",), "assistant": ("text",)}
 
@@ -89,6 +93,11 @@ class HiggsSession(RealtimeSession):
         self.apply(update)
         self.model = self.options["model"] = model
         await self.emit("session.created", session=self.shown_session())
+
+    def apply(self, update: Json) -> None:
+        form = options.updated(self.options, update)["audio"]["input"]["format"]
+        one_of(form["type"], ("audio/pcm", "audio/pcmu"), "session.audio.input.format.type")
+        super().apply(update)
 
     def fails_response(self, refusal: Refusal, call: Call) -> bool:
         return False

@@ -3,11 +3,13 @@
 import copy
 import re
 
+from ..audio import PCMA, PCMU, pcm_at
 from ..refusals import Json, expect, fields, integer, invalid, one_of
+from ..tools import Tool, check_declared, read_tool
 
 PCM = {"type": "audio/pcm", "rate": 24_000}
 SERVER_VAD = {"type": "server_vad", "create_response": True}
-BYTES_PER_S = 48_000
+INPUT_FORMATS = {"audio/pcm": pcm_at(24_000), "audio/pcmu": PCMU, "audio/pcma": PCMA}
 VENDOR_INSTRUCTIONS = "You are the vendor's default assistant. Be brief and friendly."
 
 _SHARED_FIELDS = {
@@ -23,6 +25,7 @@ _SHARED_FIELDS = {
 }
 SESSION_FIELDS = _SHARED_FIELDS | {"type", "model", "include", "tracing", "truncation"}
 RESPONSE_FIELDS = _SHARED_FIELDS | {"conversation", "input", "metadata"}
+_HOSTED_TOOLS = ("mcp", "web_search", "x_search", "file_search")  # accepted, and never called
 _WITHOUT_REASONING = re.compile(r"gpt-4o|gpt-realtime(?!-2(?!\d))")
 
 
@@ -81,6 +84,28 @@ def check_generation(options: Json, model: str, path: str) -> None:
         _check_reasoning(options["reasoning"], model, f"{path}.reasoning")
     if "audio" in options:
         _check_audio(options["audio"], path)
+    read_tools(options.get("tools"), f"{path}.tools")
+    if not isinstance(choice := options.get("tool_choice"), dict):
+        one_of(choice, (None, "auto", "none", "required"), f"{path}.tool_choice")
+
+
+def tools_in_effect(settings: Json) -> tuple[Tool, ...]:
+    tools = read_tools(settings["tools"], "tools")
+    if isinstance(choice := settings["tool_choice"], dict) and choice.get("type") == "function":
+        check_declared(choice.get("name"), tools, "tool_choice")
+    return tools
+
+
+def read_tools(value: object, path: str) -> tuple[Tool, ...]:
+    """Unlike chat's, a declaration is flat."""
+    tools = []
+    for index, entry in enumerate(expect(value or [], list, path)):
+        place = f"{path}[{index}]"
+        if expect(entry, dict, place).get("type") not in _HOSTED_TOOLS:
+            one_of(entry.get("type"), ("function",), f"{place}.type")
+            fields(entry, {"type", "name", "description", "parameters"}, place)
+            tools.append(read_tool(entry, place))
+    return tuple(tools)
 
 
 def check_metadata(metadata: object) -> None:
@@ -108,7 +133,9 @@ def _check_audio(audio: object, owner: str) -> None:
         path = f"{owner}.audio.{side}"
         options = fields(value, known[side], path)
         form = fields(options.get("format", PCM), PCM, f"{path}.format")
-        one_of(form.get("type"), ("audio/pcm",), f"{path}.format.type")
+        kinds = tuple(INPUT_FORMATS) if side == "input" else ("audio/pcm",)
+        if one_of(form.get("type"), kinds, f"{path}.format.type") != "audio/pcm":
+            fields(form, {"type"}, f"{path}.format")  # G.711 has no rate to choose
         one_of(form.get("rate", 24_000), (24_000,), f"{path}.format.rate")
         if (detection := options.get("turn_detection")) is not None:
             kind = expect(detection, dict, f"{path}.turn_detection").get("type")

@@ -2,8 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 
-from ..answers import PREAMBLE, TOOL_NAME, Answer, Ending, pieces
+from ..answers import PREAMBLE, Answer, Ending, pieces
 from ..audio import speech_base64, spoken_s
+from ..call_log import Protocol
 from ..context import Turn
 from ..exchange import new_id
 from ..faults import Fault
@@ -11,11 +12,18 @@ from ..openai_errors import SERVER_ERROR
 from ..provider import Provider, Timetable
 from ..refusals import Json
 from ..sockets import Hangup
+from ..tools import ToolCall
 from .items import Conversation, Item
 
 Emit = Callable[..., Awaitable[None]]
 
 _UPSTREAM_ERROR = {"code": "upstream_error", "message": "The model gave no answer."}
+# The words before a call are closed only after this event of the call. xAI closes them first.
+_CLOSES_WORDS = {
+    Protocol.REALTIME: "response.function_call_arguments.delta",
+    Protocol.AZURE: "response.function_call_arguments.delta",
+    Protocol.HIGGS: "response.function_call_arguments.done",
+}
 _INCOMPLETE = {
     Ending.TOKEN_LIMIT: "max_output_tokens",
     Ending.BLOCKED: "content_filter",
@@ -34,6 +42,7 @@ class Response:
         self._announced = announced
         self._output: list[Json] = []
         self._late: list[tuple[str, Json]] = []
+        self._unclosed: dict[str, Json] = {}
         self._fixed = {
             "id": self.id,
             "object": "realtime.response",
@@ -67,14 +76,12 @@ class Response:
         """Send all of the output, but not the response's end."""
         with provider.generating(answer) as timetable:
             await timetable.reach(0)
-            has_preamble = answer.fault is Fault.PREAMBLE
-            if has_preamble:
+            if answer.fault is Fault.PREAMBLE:
                 await self._message(answer, PREAMBLE, None, {"phase": "commentary"})
             if answer.text:
-                phase = {"phase": "final_answer"} if has_preamble else {}
-                await self._message(answer, answer.text, timetable, phase)
-            if answer.ending is Ending.TOOL_CALL:
-                await self._tool_call()
+                await self._message(answer, answer.text, timetable, _phase(answer))
+            for call in answer.tool_calls:
+                await self._tool_call(call, answer)
             if answer.fault is Fault.DROP_REPLY:
                 raise Hangup(None)
             await timetable.reach(1)
@@ -116,19 +123,37 @@ class Response:
         if self._announced:
             closing["conversation.item.done"] = {"previous_item_id": previous, "item": closed}
         closing["response.output_item.done"] = {**in_response, "item": closed}
-        await self._close_item(closing, answer.fault)
+        if timetable and answer.tool_calls and answer.call.protocol in _CLOSES_WORDS:
+            self._unclosed = closing
+        else:
+            await self._close_item(closing, answer.fault)
 
-    async def _tool_call(self) -> None:
-        call = {"call_id": new_id("call"), "name": TOOL_NAME, "arguments": "{}"}
-        item = {"id": new_id("item"), "object": "realtime.item", "type": "function_call", **call}
-        place = {"response_id": self.id, "output_index": len(self._output)}
-        opened = item | {"status": "in_progress", "arguments": ""}
-        self._output.append(closed := item | {"status": "completed"})
-        await self._emit("response.output_item.added", **place, item=opened)
-        await self._emit(
-            "response.function_call_arguments.done", **place, **call, item_id=item["id"]
-        )
-        await self._emit("response.output_item.done", **place, item=closed)
+    async def _tool_call(self, call: ToolCall, answer: Answer) -> None:
+        item = Item(new_id("item"), Turn("assistant", tool_calls=(call,)), [])
+        previous = self._history.insert(item) if self._history else None
+        opened, closed = item.shown("in_progress"), item.shown()
+        in_response = {"response_id": self.id, "output_index": len(self._output)}
+        in_item = {**in_response, "item_id": item.id, "call_id": call.id}
+        self._output.append(closed)
+        arguments = closed["arguments"]
+        events: dict[str, Json] = {
+            "response.output_item.added": {**in_response, "item": opened},
+            "conversation.item.added": {"previous_item_id": previous, "item": opened},
+            "response.function_call_arguments.delta": {**in_item, "delta": arguments},
+            "response.function_call_arguments.done": {
+                **in_item,
+                "name": call.name,
+                "arguments": arguments,
+            },
+            "conversation.item.done": {"previous_item_id": previous, "item": closed},
+            "response.output_item.done": {**in_response, "item": closed},
+        }
+        for kind, event in events.items():
+            if self._announced or not kind.startswith("conversation."):
+                await self._emit(kind, **event)
+            if kind == _CLOSES_WORDS.get(answer.call.protocol):
+                closing, self._unclosed = self._unclosed, {}
+                await self._close_item(closing, answer.fault)
 
     async def _deltas(
         self, answer: Answer, text: str, timetable: Timetable | None, place: Json
@@ -149,6 +174,12 @@ class Response:
         elif fault is not Fault.DROP_REPLY:
             for kind, event in events.items():
                 await self._emit(kind, **event)
+
+
+def _phase(answer: Answer) -> Json:
+    if answer.tool_calls and answer.call.protocol in (Protocol.REALTIME, Protocol.AZURE):
+        return {"phase": "commentary"}
+    return {"phase": "final_answer"} if answer.fault is Fault.PREAMBLE else {}
 
 
 def _part_endings(text: str, spoken: bool, place: Json) -> dict[str, Json]:

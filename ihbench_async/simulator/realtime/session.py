@@ -9,7 +9,7 @@ from aiohttp import web
 
 from .. import openai_errors
 from ..answers import Answer, Output
-from ..audio import check_pcm, decode_base64
+from ..audio import AudioFormat, check_raw, decode_base64
 from ..call_log import Call, Protocol
 from ..context import Context, Turn
 from ..exchange import bearer, new_id
@@ -19,8 +19,9 @@ from ..quirks import Quirk
 from ..refusals import Cause, Json, Refusal, expect, fields, integer, invalid, one_of, parse_object
 from ..sockets import Hangup, Session
 from ..streams import AudioBuffer
+from ..tools import most_calls
 from . import options
-from .items import Conversation, Item, PartTypes, parse_item
+from .items import Conversation, Item, ItemRules, PartTypes, parse_item
 from .response import Response
 
 MIN_COMMIT_S = 0.1
@@ -39,6 +40,7 @@ _BETA_NAMES = {
 class RealtimeSession(Session):
     protocol = Protocol.REALTIME
     max_append_chars = 15 * 2**20
+    max_call_id_chars: int | None = 32
     response_fields: ClassVar[set[str]] = options.RESPONSE_FIELDS
     part_types: ClassVar[PartTypes] = {
         "user": ("input_text", "input_audio", "input_image"),
@@ -58,7 +60,7 @@ class RealtimeSession(Session):
             _BETA_NAMES if provider.has(Quirk.BETA_EVENTS) else {}
         )
         self._conversation = Conversation()
-        self._buffer = AudioBuffer()
+        self._buffer = self._new_buffer()
         self._running: dict[str, tuple[Response, Answer, asyncio.Task[None]]] = {}
         self._handlers: dict[str, tuple[Callable[[Json], Awaitable[None]], set[str]]] = {
             "session.update": (self.update, {"session"}),
@@ -162,8 +164,20 @@ class RealtimeSession(Session):
         detection: Json | None = self.options["audio"]["input"]["turn_detection"]
         return detection
 
+    @property
+    def _audio_format(self) -> AudioFormat:
+        return options.INPUT_FORMATS[self.options["audio"]["input"]["format"]["type"]]
+
+    @property
+    def _item_rules(self) -> ItemRules:
+        return ItemRules(self.part_types, self._audio_format, self.max_call_id_chars)
+
+    def _new_buffer(self) -> AudioBuffer:
+        return AudioBuffer(keep=self.provider.settings.keep_audio)
+
     async def _create_item(self, event: Json) -> None:
-        item = parse_item(event.get("item"), self.part_types, "item")
+        item = parse_item(event.get("item"), self._item_rules, "item")
+        item.turn = self.provider.held(item.turn)
         if item.turn.role == "user":
             self.note_upload()
         await self._announce(item, self._conversation.insert(item, event.get("previous_item_id")))
@@ -198,11 +212,12 @@ class RealtimeSession(Session):
         if len(encoded) > self.max_append_chars:
             message = f"'audio' is too long: it may have {self.max_append_chars} characters."
             raise invalid(message, "audio", "string_above_max_length")
-        samples = check_pcm(decode_base64(encoded, "audio"), "audio")
+        form = self._audio_format
+        samples = check_raw(decode_base64(encoded, "audio"), form, "audio")
         if not self._buffer.seconds:
             self.note_upload()
-        self._buffer.append(samples, options.BYTES_PER_S)
-        if self._turn_detection and self._buffer.speech_ended(samples, options.BYTES_PER_S):
+        self._buffer.append(samples, form)
+        if self._turn_detection and self._buffer.speech_ended(samples, form):
             await self._detect_turn(self._turn_detection)
 
     async def _commit(self, event: Json) -> None:
@@ -224,7 +239,7 @@ class RealtimeSession(Session):
             await self._create_response({})
 
     async def _commit_buffer(self, item_id: str) -> None:
-        buffer, self._buffer = self._buffer, AudioBuffer()
+        buffer, self._buffer = self._buffer, self._new_buffer()
         self.provider.call_log.add_stream(buffer)
         item = Item(item_id, buffer.turn(), [{"type": "input_audio", "transcript": None}])
         await self.confirm_commit(item, self._conversation.insert(item))
@@ -234,7 +249,7 @@ class RealtimeSession(Session):
         await self._announce(item, previous)
 
     async def _clear(self, event: Json) -> None:
-        self._buffer = AudioBuffer()
+        self._buffer = self._new_buffer()
         await self.emit("input_audio_buffer.cleared")
 
     async def _create_response(self, event: Json) -> None:
@@ -247,6 +262,7 @@ class RealtimeSession(Session):
         output = Output(
             spoken=call.settings["output_modalities"] == ["audio"],
             max_tokens=None if cap == "inf" else cap,
+            max_tool_calls=most_calls(call.settings),
         )
         self.note_request()
         try:
@@ -281,8 +297,8 @@ class RealtimeSession(Session):
             message = f"The conversation already has an active response: {active}."
             raise invalid(message, code="conversation_already_has_active_response")
         settings = options.for_response(self.options, asked)
-        turns = self._conversation.turns(settings.pop("input", None), self.part_types)
-        context = Context(settings.pop("instructions"), turns)
+        turns = self._conversation.turns(settings.pop("input", None), self._item_rules)
+        context = Context(settings.pop("instructions"), turns, options.tools_in_effect(settings))
         if settings["truncation"] != "disabled":
             context = context.truncated(self.provider.settings.context_tokens)
         return Call(

@@ -22,6 +22,7 @@ class XaiSession(RealtimeSession):
     """The session's settings are flat, items hold no audio, and every reply is spoken."""
 
     protocol = Protocol.XAI
+    max_call_id_chars = None
     response_fields: ClassVar[set[str]] = {"instructions", "metadata"}
     part_types: ClassVar[PartTypes] = {
         "user": ("input_text",),
@@ -60,7 +61,8 @@ class XaiSession(RealtimeSession):
     def shown_session(self) -> Json:
         session = super().shown_session()
         audio = session["audio"]
-        return {key: session[key] for key in ("id", "object", "model", "instructions", "tools")} | {
+        return {key: session[key] for key in ("id", "object", "model", "instructions")} | {
+            "tools": [_nested(tool) for tool in session["tools"] or ()],
             "modalities": ["audio"],
             "voice": audio["output"]["voice"],
             "turn_detection": audio["input"]["turn_detection"] or {"type": None},
@@ -100,7 +102,14 @@ class XaiSession(RealtimeSession):
 
     async def before_response(self, answer: Answer) -> None:
         await super().before_response(answer)
-        self._newest = answer.call.context.last("user")
+        context = answer.call.context
+        self._newest = Turn("user") if context.results else context.last("user")
+
+
+def _nested(tool: Json) -> Json:
+    """A function is declared flat, and echoed in chat's form."""
+    function = {key: value for key, value in tool.items() if key != "type"}
+    return {"type": "function", "function": function} if tool["type"] == "function" else tool
 
 
 def _as_spoken(item: Json) -> Json:
@@ -110,7 +119,7 @@ def _as_spoken(item: Json) -> Json:
 
 
 def _of_one_turn(usage: Json, turn: Turn) -> Json:
-    """Neither the prompt nor the history is counted as input."""
+    """Neither the prompt nor the history nor a tool's result is counted as input."""
     details = {"text_tokens": turn.tokens - turn.audio_tokens, "audio_tokens": turn.audio_tokens}
     return usage | {
         "input_tokens": turn.tokens,
