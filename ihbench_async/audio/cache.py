@@ -16,7 +16,7 @@ import anyio.to_thread
 import numpy as np
 import soundfile
 
-from ihbench_async.audio.clip import SHORTEST_CLIP_S, Audio, AudioFormat, convert, with_true_sizes
+from ihbench_async.audio.clip import SHORTEST_CLIP_S, Audio, with_true_sizes
 from ihbench_async.errors import DataError, Rejected
 from ihbench_async.files.digest import digest
 from ihbench_async.files.reading import read_bytes
@@ -112,9 +112,11 @@ class _Entry:
 class ClipCache:
     """Decodes each clip once, off the event loop, however many replies need it."""
 
-    def __init__(self, files: Mapping[tuple[str, int], ClipFile], wanted: AudioFormat) -> None:
+    def __init__(
+        self, files: Mapping[tuple[str, int], ClipFile], decode: Callable[[bytes], Audio]
+    ) -> None:
         self._files = files
-        self._wanted = wanted
+        self._decode = decode
         self._entries: defaultdict[str, defaultdict[int, _Entry]] = defaultdict(
             lambda: defaultdict(_Entry)
         )
@@ -127,7 +129,7 @@ class ClipCache:
             if entry.audio is None:
                 clip = self._files[conversation_id, message_index]
                 entry.audio = await anyio.to_thread.run_sync(
-                    _decode_unchanged, clip, self._wanted, limiter=self._threads
+                    _decode_unchanged, clip, self._decode, limiter=self._threads
                 )
             return entry.audio
 
@@ -135,9 +137,9 @@ class ClipCache:
         self._entries.pop(conversation_id, None)
 
 
-def _decode_unchanged(clip: ClipFile, wanted: AudioFormat) -> Audio:
+def _decode_unchanged(clip: ClipFile, decode: Callable[[bytes], Audio]) -> Audio:
     """The manifest has the digest that the clip had at the start, so no other audio may be sent."""
     content = read_bytes(clip.path, LARGEST_CLIP_BYTES)
     if digest(content) != clip.digest:
         raise Rejected(f"{clip.path} has changed since the run began")
-    return convert(content, wanted)
+    return decode(content)

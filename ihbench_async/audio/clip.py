@@ -8,12 +8,14 @@ import struct
 import wave
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import pybase64
 import soundfile
 import soxr
+
+Encoding = Literal["pcm16", "wav", "pcmu"]
 
 BYTES_PER_SAMPLE = 2
 
@@ -26,21 +28,21 @@ _LEAST_PLACEHOLDER = 10**9  # bytes, and far past the limit for a clip
 class AudioFormat:
     """`pcm16` is bare little-endian samples; `wav` is the same in a file. Both are mono.
 
-    With no `rate`, a clip keeps its own.
+    With no `rate`, a clip keeps its own. `pcmu` is G.711, which only `channel: phone` gives.
     """
 
-    encoding: Literal["pcm16", "wav"]
+    encoding: Encoding
     rate: int | None = None
 
     def __post_init__(self) -> None:
-        if self.encoding not in ("pcm16", "wav"):
+        if self.encoding not in get_args(Encoding):
             raise ValueError(f"the encoding must be 'pcm16' or 'wav', and not {self.encoding!r}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Audio:
     data: bytes = field(repr=False)
-    encoding: Literal["pcm16", "wav"]
+    encoding: Encoding
     rate: int
     seconds: float
 

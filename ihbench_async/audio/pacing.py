@@ -127,8 +127,8 @@ class Pacer:
 
     def _ticks(self, audio: Audio, send: Send) -> Ticks:
         now, pcm = get_running_loop().time, audio.data
-        bytes_per_second = audio.rate * BYTES_PER_SAMPLE
-        size = audio.rate * self._chunk_ms // 1000 * BYTES_PER_SAMPLE
+        width = 1 if audio.encoding == "pcmu" else BYTES_PER_SAMPLE
+        bytes_per_second, size = audio.rate * width, audio.rate * self._chunk_ms // 1000 * width
         start = due = now()
         for offset in range(0, len(pcm), size):
             due = start + min(offset + size, len(pcm)) / bytes_per_second
