@@ -15,9 +15,11 @@ import orjson
 
 from ihbench_async.audio.clip import pcm_audio
 from ihbench_async.audio.pacing import chunk_timer
+from ihbench_async.clients.chat_stream import read_stream
 from ihbench_async.clients.failures import failure, http_failure, limits_in_headers
 from ihbench_async.clients.http import (
     OPENAI_URL,
+    arrival_s,
     connection_failures,
     endpoint_url,
     open_http,
@@ -33,6 +35,7 @@ from ihbench_async.clients.replies import (
     own_reply,
 )
 from ihbench_async.clients.request_form import JsonShape, RequestForm, Settings
+from ihbench_async.clients.tools import declarations, json_text, tool_call
 from ihbench_async.config.settings import EndpointConfig, JudgeConfig, ModelConfig
 from ihbench_async.errors import Transient, Unusable, UsageError
 from ihbench_async.files.text import parse_json
@@ -41,6 +44,7 @@ from ihbench_async.usage import Usage, readable_usage
 _SPOKEN_REPLY_RATE = 24_000
 _CLIP_GOES_HERE = b"\0"  # JSON escapes it everywhere else
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning")
+_SENT_BACK = ("reasoning_content", "reasoning_details")  # DeepSeek and OpenRouter insist
 _TEXT_PARTS = ("text", "output_text")
 
 
@@ -65,19 +69,46 @@ class Body:
             chunk_timer().catch_up()
 
 
+def chat_options(config: ModelConfig) -> Settings:
+    options: Settings = {}
+    if config.tools:
+        options["tools"] = [{"type": "function", "function": each} for each in declarations(config)]
+    if config.stream:
+        options |= {"stream": True, "stream_options": {"include_usage": True}}
+    return options
+
+
 def chat_body(settings: Mapping[str, Any], request: Request) -> Body:
     system = {"role": "system", "content": request.instructions}
-    turns = [{"role": turn.role, "content": _content(turn)} for turn in request.turns]
+    turns = [message for turn in request.turns for message in _messages(turn)]
     first, *rest = orjson.dumps({**settings, "messages": [system, *turns]}).split(_CLIP_GOES_HERE)
     clips = [turn.audio.base64 for turn in request.turns if turn.audio]
     return Body([first, *(piece for pair in zip(clips, rest, strict=True) for piece in pair)])
 
 
-def _content(turn: Turn) -> Any:
-    if turn.audio is None:
-        return turn.text
-    data = orjson.Fragment(b'"%b"' % _CLIP_GOES_HERE)
-    return [{"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}]
+def _messages(turn: Turn) -> list[dict[str, Any]]:
+    if turn.audio:
+        data = orjson.Fragment(b'"%b"' % _CLIP_GOES_HERE)
+        clip = {"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}
+        return [{"role": turn.role, "content": [clip]}]
+    if not turn.tool_calls:
+        return [{"role": turn.role, "content": turn.text}]
+    as_sent = turn._as_sent or {}
+    calls: list[dict[str, Any]] = [
+        {"id": call.id, "type": "function"}
+        | {"function": {"name": call.name, "arguments": json_text(call.arguments)}}
+        for call in turn.tool_calls
+    ]
+    for call, own in zip(calls, as_sent.get("tool_calls") or (), strict=False):
+        call |= {key: own[key] for key in own.keys() & {"extra_content"}}  # Gemini's signature
+    thoughts = {key: as_sent[key] for key in _SENT_BACK if as_sent.get(key)}
+    return [
+        {"role": turn.role, "content": turn.text or None, "tool_calls": calls, **thoughts},
+        *(
+            {"role": "tool", "tool_call_id": call.id, "content": json_text(call.result)}
+            for call in turn.tool_calls
+        ),
+    ]
 
 
 def chat_reply(
@@ -91,8 +122,10 @@ def chat_reply(
     if status != 200:
         raise http_failure(status, body, headers)
     try:
-        completion = parse_json(body)
-    except ValueError as error:  # such as a gateway's maintenance page, so it may be an outage
+        stream = read_stream(body) if "event-stream" in headers.get("content-type", "") else None
+        completion = stream.completion if stream else parse_json(body)
+    except (AttributeError, TypeError, ValueError) as error:
+        # It may be a gateway's maintenance page, and so an outage.
         raise Transient(f"the response is not a chat completion: {error!r}") from error
     try:
         if completion.get("error"):
@@ -108,13 +141,15 @@ def chat_reply(
         answer = replace(answer, answered_by=completion.get("model"))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise Unusable(f"the response is not a chat completion: {error!r}") from error
-    reply = own_reply(answer, config.normal_endings)
+    reply = own_reply(answer, config)
     return replace(
         reply,
         ending="refused" if message.get("refusal") else reply.ending,
         audio=pcm_audio(pcm, _SPOKEN_REPLY_RATE) if pcm else None,
+        first_token_s=arrival_s(response, stream.offset_of(reply.text)) if stream else None,
         limits=limits_in_headers(headers),
         simulated=simulated,
+        _as_sent=message if reply.tool_calls else None,
     )
 
 
@@ -122,9 +157,9 @@ def _answer(message: dict[str, Any], finish_reason: Any, usage: Usage | None) ->
     content, spoken = message.get("content"), message.get("audio") or {}
     text = _text(content) or _text(spoken.get("transcript")) or _text(message.get("refusal"))
     stated = text or content is not None or spoken.get("transcript") is not None
-    tools = [each.get("function") or each for each in message.get("tool_calls") or ()]
+    tools = [(each.get("function") or each, each) for each in message.get("tool_calls") or ()]
     if (older := message.get("function_call") or {}).get("name"):  # Snowflake sends an empty one
-        tools.append(older)
+        tools.append((older, older))
     if not (stated or tools or spoken or usage or "content" in message) and finish_reason == "stop":
         raise Unusable("the answer has no `content`, and no usage to show that it was empty")
     parts = content if isinstance(content, list) else []
@@ -135,7 +170,7 @@ def _answer(message: dict[str, Any], finish_reason: Any, usage: Usage | None) ->
         finish_reason=finish_reason and str(finish_reason),
         usage=usage,
         spoken_messages=int(bool(spoken.get("data") or (spoken and not stated))),
-        tool_calls=[str(each.get("name")) for each in tools],
+        tool_calls=[tool_call(f.get("name"), f.get("arguments"), c.get("id")) for f, c in tools],
         # A reasoning parser that misses the end of a thought files the reply there too.
         unread_output=next(iter(unread), None),
     )

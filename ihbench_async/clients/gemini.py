@@ -6,7 +6,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ihbench_async.clients.replies import Turn
+from ihbench_async.clients.tools import declarations
 from ihbench_async.config.settings import ModelConfig
+from ihbench_async.dataset.model import ToolCall
 from ihbench_async.errors import Fatal, UsageError
 from ihbench_async.usage import Usage, readable_usage
 
@@ -83,3 +86,26 @@ def _usage(metadata: Mapping[str, Any]) -> Usage:
         cached_audio_tokens=audio("cacheTokensDetails"),
         reasoning_tokens=thoughts,
     )
+
+
+def tools_of(config: ModelConfig) -> dict[str, Any]:
+    functions = [
+        {"name": each["name"], "description": each["description"]}
+        | {"parametersJsonSchema": each["parameters"]}
+        for each in declarations(config)
+    ]
+    return {"tools": [{"functionDeclarations": functions}]} if functions else {}
+
+
+def function_response(call: ToolCall, *, with_id: bool) -> dict[str, Any]:
+    """A result must be an object."""
+    result = call.result if isinstance(call.result, Mapping) else {"output": call.result}
+    return {"name": call.name, "response": result} | ({"id": call.id} if with_id else {})
+
+
+def tool_turn(turn: Turn) -> list[dict[str, Any]]:
+    """The model's words and calls, and then the results, which count as the user's."""
+    made = [{"functionCall": {"name": c.name, "args": c.arguments}} for c in turn.tool_calls]
+    results = [{"functionResponse": function_response(c, with_id=False)} for c in turn.tool_calls]
+    said = [{"text": turn.text}] if turn.text else []
+    return [{"role": "model", "parts": [*said, *made]}, {"role": "user", "parts": results}]

@@ -12,9 +12,11 @@ from typing import Any
 from urllib.parse import urlencode, urljoin, urlsplit
 
 import aiohttp
+import anyio
 import httpx2
 import openai
 
+from ihbench_async.clients.trace import current_trace
 from ihbench_async.config.settings import EndpointConfig, is_loopback
 from ihbench_async.errors import (
     Fatal,
@@ -28,6 +30,7 @@ from ihbench_async.files.sizes import LARGEST_REPLY_BYTES
 
 OPENAI_URL = "https://api.openai.com/v1"
 
+_SENT_AT, _ARRIVALS = "ihbench_sent_at", "ihbench_arrivals"
 _UNLIMITED = 0
 _KEEPALIVE_S = 4  # uvicorn, which serves vLLM, hangs up after 5
 _CONNECT_TIMEOUT_S = 30
@@ -85,7 +88,7 @@ def open_http(url: str) -> httpx2.AsyncClient:
     # The default transport takes twice the CPU, and more with every open connection.
     return openai.DefaultAioHttpClient(
         timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_S),
-        event_hooks={"response": [_check_response]},
+        event_hooks={"request": [_note_request], "response": [_check_response]},
         limits=httpx2.Limits(max_connections=_UNLIMITED, keepalive_expiry=_KEEPALIVE_S),
         trust_env=False,
         proxy=proxy_for(url),
@@ -170,12 +173,30 @@ def too_large() -> Rejected:
     return Rejected(f"the server sent more than the limit of {LARGEST_REPLY_BYTES // 2**20} MiB")
 
 
+def arrival_s(response: httpx2.Response, offset: int | None) -> float | None:
+    """From the request until so many bytes of the response had come."""
+    arrivals = response.extensions.get(_ARRIVALS, ()) if offset is not None else ()
+    return next((seconds for size, seconds in arrivals if size >= offset), None)
+
+
+async def _note_request(request: httpx2.Request) -> None:
+    request.extensions[_SENT_AT] = anyio.current_time()
+    if trace := current_trace():
+        assert isinstance(request.stream, httpx2.AsyncByteStream)
+        content = b"".join([piece async for piece in request.stream])
+        trace.note("sent", content, url=str(request.url))
+
+
 async def _check_response(response: httpx2.Response) -> None:
     if response.has_redirect_location:
         check_redirect(str(response.request.url), response.headers["location"])
-    pieces, size = [], 0
+    pieces, size, arrivals = [], 0, []
     async for piece in response.aiter_bytes():  # the library has no limit of its own
         if (size := size + len(piece)) > LARGEST_REPLY_BYTES:
             raise too_large()
         pieces.append(piece)
+        arrivals.append((size, anyio.current_time() - response.request.extensions[_SENT_AT]))
+    response.extensions[_ARRIVALS] = arrivals
     response._content = b"".join(pieces)  # where its own `aread` keeps it
+    if trace := current_trace():
+        trace.note("received", response.content, status=response.status_code)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
+import secrets
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, NamedTuple, get_args
 
 from ihbench_async.audio.clip import Audio
 from ihbench_async.clients.json_answers import escaped_in_json
-from ihbench_async.dataset.model import Role
+from ihbench_async.config.settings import EndpointConfig
+from ihbench_async.dataset.model import Role, ToolCall
 from ihbench_async.errors import Rejected, Unusable
 from ihbench_async.files.reading import plain_key, plain_word
 from ihbench_async.files.sizes import LONGEST_REPLY_CHARACTERS
@@ -36,6 +38,7 @@ _OWN_ENDINGS: dict[Ending, str] = {
     "blocked": r"content_filter(ed)?|guardrail_intervened|sensitive|language"
     r"|.*(safety|prohibited|blocklist|recitation|spii|model_armor).*",
 }
+_TOOL_ENDINGS = ("tool_calls", "tool_call", "function_call", "tool_use")
 _LONGEST_NAME = 200
 _MOST_TOKENS_OF_SILENCE = 8  # an empty reply is still billed for its end markers
 
@@ -66,6 +69,8 @@ class Turn:
     role: Role
     text: str = ""
     audio: Audio | None = None
+    tool_calls: tuple[ToolCall, ...] = ()  # an assistant's, made after its words
+    _as_sent: Any = field(default=None, repr=False, compare=False)  # see `Reply`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +79,8 @@ class Request:
 
     instructions: str
     turns: tuple[Turn, ...]
+    sample_id: str = ""  # both are empty outside a run, as in `ihbench check`
+    conversation_id: str = ""
 
 
 @dataclass(frozen=True)
@@ -101,12 +108,18 @@ class Reply:
     simulated: bool = False
     answered_by: str | None = None  # the model, as the server names it
     stepped_down: tuple[str, ...] = ()  # how the request's form was changed for the server
+    tool_calls: tuple[ToolCall, ...] = ()
+    # The provider's own message. Thoughts and their signatures must go back with a tool's result.
+    _as_sent: Any = field(default=None, repr=False, compare=False)
+    _stage_s: Mapping[str, float | None] = field(default_factory=dict, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.ending not in _ENDINGS:
             raise ValueError(f"ending {self.ending!r} is not one of {', '.join(_ENDINGS)}")
         if not isinstance(self.text, str) or not isinstance(self.usage, Usage | None):
             raise TypeError("a reply's `text` must be a str, and its `usage` a Usage or None")
+        if not all(isinstance(call, ToolCall) for call in self.tool_calls):
+            raise TypeError("each of a reply's `tool_calls` must be a ToolCall")
         if len(self.text) > LONGEST_REPLY_CHARACTERS:
             limit = f"the limit of {LONGEST_REPLY_CHARACTERS:,} characters"
             raise Rejected(f"the reply is longer than {limit}", usage=self.usage)
@@ -137,13 +150,13 @@ class Answer:
     finish_reason: str | None
     usage: Usage | None
     spoken_messages: int = 0  # how many came as audio, each of which needs a transcript
-    tool_calls: Sequence[str] = ()
+    tool_calls: Sequence[ToolCall] = ()
     unread_output: str | None = None  # where the provider sent output that is not in `messages`
     answered_by: str | None = None
     is_json: bool = False  # JSON was asked for, so a marker inside it is a quotation
 
 
-def own_reply(answer: Answer, normal_endings: Collection[str]) -> Reply:
+def own_reply(answer: Answer, config: EndpointConfig) -> Reply:
     """The one test of what is scored, for every provider. Anything else raises `Unusable`."""
     if answer.usage and not answer.usage.total_tokens:  # a server that doesn't count sends zeros
         answer = replace(answer, usage=None)
@@ -154,7 +167,17 @@ def own_reply(answer: Answer, normal_endings: Collection[str]) -> Reply:
     ]
     messages = tuple(replace(each, text=whole_characters(text)) for each, text, _ in said)
     heard = [message.text for message in messages if message.text.strip()]
-    ending = _ending(answer.finish_reason, normal_endings, has_words=bool(heard))
+    results = {tool.name: tool.result for tool in getattr(config, "tools", None) or ()}
+    if unknown := [call.name for call in answer.tool_calls if call.name not in results]:
+        called = f"the model called a tool ({', '.join(unknown)})"
+        raise Unusable(f"{called} that is not among its `tools`", usage=answer.usage)
+    normal = [*config.normal_endings, *(_TOOL_ENDINGS if answer.tool_calls else ())]
+    ending = _ending(answer.finish_reason, normal, has_words=bool(heard or answer.tool_calls))
+    calls = [
+        replace(call, result=results[call.name], id=call.id or f"call_{secrets.token_hex(8)}")
+        for call in answer.tool_calls
+        if ending == "completed"  # or the model never finished making them
+    ]
     if fault := _fault(answer, ending, len(heard)):
         raise Unusable(fault, usage=answer.usage)
     assert ending is not None
@@ -168,6 +191,7 @@ def own_reply(answer: Answer, normal_endings: Collection[str]) -> Reply:
         usage=answer.usage,
         messages=messages,
         answered_by=answer.answered_by,
+        tool_calls=tuple(calls),
     )
 
 
@@ -181,8 +205,6 @@ def _ending(reason: str | None, normal: Collection[str], *, has_words: bool) -> 
 
 
 def _fault(answer: Answer, ending: Ending | None, heard: int) -> str | None:
-    if answer.tool_calls:
-        return f"the model called a tool ({', '.join(answer.tool_calls)}), and none was offered"
     if ending is None:
         if not answer.finish_reason:
             return "the answer has neither words nor a finish reason"
@@ -190,7 +212,7 @@ def _fault(answer: Answer, ending: Ending | None, heard: int) -> str | None:
         return f"generation ended with {answer.finish_reason!r}; {advice}"
     if answer.spoken_messages > heard and ending != "blocked":
         return "the model spoke, but no transcript came"
-    if heard or ending != "completed":
+    if heard or answer.tool_calls or ending != "completed":
         return None
     if answer.unread_output:
         return f"the answer has no words, but there is output in {answer.unread_output}"

@@ -35,7 +35,7 @@ _NAMES_A_BOUND = r"(min|max)(.?items|.?length|imum')"
 _IS_REFUSED = (
     r"support|unknown|unrecogni|unexpected|extra.?(input|forbid)|not (allow|permit)|instead"
 )
-_SCORE_SETTINGS = ("temperature", "top_p", "reasoning_effort")
+_SCORE_SETTINGS = ("temperature", "top_p", "reasoning_effort", "tools")
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,9 @@ STEPS = {
     ),
     "no_modalities": Step(
         ("modalities", _IS_REFUSED), "refuses `modalities: [text]`, so that is left out"
+    ),
+    "no_stream_options": Step(
+        ("stream_options",), "refuses `stream_options`, so it may report no usage"
     ),
     "no_schema_bounds": Step(
         (_NAMES_A_BOUND,), "refuses bounds in a JSON schema, so they are checked here instead"
@@ -126,6 +129,8 @@ class RequestForm:
                 break
         if "no_modalities" in steps and settings.get("modalities") == ["text"]:
             del settings["modalities"]
+        if "no_stream_options" in steps:
+            settings.pop("stream_options", None)
         if shape:
             mode = self._json_mode(steps)
             if mode == "schema":
