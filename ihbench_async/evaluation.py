@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 
 import anyio.to_thread
 
 from ihbench_async.backends.own_agent import Agent, own_agent_config
+from ihbench_async.cli.execution import write_report_of
+from ihbench_async.cli.progress import show_progress
 from ihbench_async.config.choices import RunProtocol
 from ihbench_async.config.loading import ConfigSource, load_judge_config, load_model_config
 from ihbench_async.config.settings import ModelConfig
@@ -20,6 +22,9 @@ from ihbench_async.engine.progress import Outcome
 from ihbench_async.errors import UsageError
 from ihbench_async.planning.plan import Plan, job_in_folder
 from ihbench_async.planning.preflight import load_inputs
+from ihbench_async.planning.selection import Selection
+from ihbench_async.report.summaries import read_runs
+from ihbench_async.report.terminal import console
 
 
 async def evaluate(
@@ -34,11 +39,20 @@ async def evaluate(
     judge_prompts: StrPath | None = None,
     max_cost: float | None = None,
     overwrite: bool = False,
+    types: Collection[str] = (),
+    samples: Collection[str] = (),
+    failed_in: StrPath | None = None,
+    rq_only: bool = False,
+    trace: bool = False,
+    progress: bool = False,
+    report: bool = False,
 ) -> Outcome:
     """Get and judge one model's replies, as `ihbench run` does. The same call resumes.
 
     A config is a path, the name of a shipped config, or a mapping of its keys. Your own agent,
     an async function from a `Request` to text, may stand for the config or for its `backend`.
+    `types`, `samples` and `failed_in` select samples. `progress` shows it on stderr, and `report`
+    writes report.html in `output_dir`.
     Raises `UsageError` before any paid call; what goes wrong later is in the outcome.
     """
     try:
@@ -47,8 +61,12 @@ async def evaluate(
         raise UsageError(
             "evaluate() needs asyncio, as its clients do; it can't run under trio"
         ) from None
+    earlier = await anyio.to_thread.run_sync(read_runs, [Path(failed_in)]) if failed_in else None
+    selection = Selection.of(
+        _listed(types), _listed(samples), earlier.values() if earlier else None
+    )
     data, [model], judge = await anyio.to_thread.run_sync(
-        load_inputs,
+        partial(load_inputs, rq_only=rq_only, selection=selection),
         lambda: dataset if isinstance(dataset, Dataset) else load_dataset(dataset),
         [partial(_model_config, config)],
         partial(load_judge_config, judge_config),
@@ -63,10 +81,26 @@ async def evaluate(
         protocol=protocol,
         overwrite=overwrite,
         max_cost=max_cost,
+        selection=selection,
+        rq_only=rq_only,
+        trace=trace,
     )
+    errors = console(stderr=True)
     async with open_pipeline(plan) as pipeline:
-        await pipeline.run()
-        return pipeline.outcomes()[0]
+        async with anyio.create_task_group() as display:
+            if progress:
+                display.start_soon(show_progress, pipeline.progress, errors)
+            await pipeline.run()
+            display.cancel_scope.cancel()
+        outcomes = pipeline.outcomes()
+    if report:
+        page = Path(output_dir, "report.html")
+        await anyio.to_thread.run_sync(write_report_of, plan, outcomes, page, errors)
+    return outcomes[0]
+
+
+def _listed(given: Collection[str]) -> Collection[str]:
+    return [given] if isinstance(given, str) else given
 
 
 def _model_config(config: ConfigSource | Agent) -> ModelConfig:
