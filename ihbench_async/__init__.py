@@ -16,8 +16,7 @@ if TYPE_CHECKING:
     from ihbench_async.backends.base import Backend
     from ihbench_async.clients.replies import Reply, Request, Turn
     from ihbench_async.dataset.loading import load_dataset
-    from ihbench_async.dataset.model import Dataset
-    from ihbench_async.engine.evaluate import evaluate
+    from ihbench_async.dataset.model import Dataset, ToolCall
     from ihbench_async.engine.progress import Outcome
     from ihbench_async.errors import (
         Fatal,
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
         Transient,
         UsageError,
     )
+    from ihbench_async.evaluation import evaluate
     from ihbench_async.report.summaries import summarize
     from ihbench_async.usage import Usage
 
@@ -47,6 +47,7 @@ __all__ = [
     "Request",
     "Summary",
     "Throttled",
+    "ToolCall",
     "Transient",
     "Turn",
     "Usage",
@@ -67,9 +68,10 @@ _MODULES = {
     "Reply": "clients.replies",
     "Request": "clients.replies",
     "Summary": "analysis.scores",
+    "ToolCall": "dataset.model",
     "Turn": "clients.replies",
     "Usage": "usage",
-    "evaluate": "engine.evaluate",
+    "evaluate": "evaluation",
     "load_dataset": "dataset.loading",
     "summarize": "report.summaries",
 }

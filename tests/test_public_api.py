@@ -24,7 +24,7 @@ def test_the_public_names_are_these_and_all_resolve():
         *("evaluate", "load_dataset", "summarize", "Dataset", "Outcome", "Summary", "__version__"),
         *("Backend", "Request", "Turn", "Audio", "AudioFormat", "Reply", "Usage"),
         *("IHBenchError", "UsageError", "ProviderError"),
-        *("Throttled", "Transient", "Rejected", "Fatal", "KeyRefused"),
+        *("ToolCall", "Throttled", "Transient", "Rejected", "Fatal", "KeyRefused"),
     }
 
 
@@ -62,7 +62,7 @@ async def test_an_agent_is_one_async_function_and_an_edited_one_is_not_resumed(s
     assert (outcome.name, outcome.complete) == ("brief", True)
     assert "8 turns" in {row["response"] for row in read_rows(outcome.responses)}
     assert (await ihbench_async.evaluate({"backend": brief, "max_workers": 1}, **places)).complete
-    with pytest.raises(ihbench_async.UsageError, match="backend was"):
+    with pytest.raises(ihbench_async.UsageError, match="the agent's code"):
         await ihbench_async.evaluate({"backend": edited, "model": "brief"}, **places)
     with pytest.raises(ihbench_async.UsageError, match="name it"):
         await ihbench_async.evaluate(functools.partial(brief), **places)

@@ -40,6 +40,8 @@ class Capabilities:
     streams: bool = False  # turns go out before the request, which is then small
     takes_several_urls: bool = False
     reply_has_deadline: bool = True
+    takes_tool_turns: bool = True  # in a dataset's history
+    reads_client_kwargs: bool = False
     options: tuple[str, ...] = ()  # those of `ModelConfig.backend_options` that it reads
 
 
@@ -50,6 +52,7 @@ class RunServices:
     limiters: Limiters = field(default_factory=Limiters)
     notes: dict[str, str] = field(default_factory=dict)  # work kept across resumes
     save_note: Callable[[str, str], object] = lambda key, text: None
+    pay: Callable[[str, float], object] = lambda call, dollars: None  # a refund is negative
     learn_limits: Callable[[RateLimits], object] = lambda limits: None
 
 
@@ -69,7 +72,7 @@ class Session(Protocol):
     async def say(self, turn: Turn, pacer: Pacer | None) -> None:
         """Deliver a caller's turn: as it is spoken, or with no pacer, at once."""
 
-    async def reply(self) -> Reply: ...
+    async def reply(self, sample_id: str = "", conversation_id: str = "") -> Reply: ...
 
     async def aclose(self) -> None: ...
 
@@ -84,7 +87,7 @@ class Backend:
 
     # A user's subclass may use any plain name, so ours have an underscore. Other packages go
     # through the functions below the class.
-    _capabilities: ClassVar[Capabilities] = Capabilities()
+    _capabilities: Capabilities = Capabilities(reads_client_kwargs=True, options=("tools",))
     _services: RunServices | None = None
 
     def __init__(self, config: ModelConfig) -> None:
@@ -122,9 +125,19 @@ def capabilities_of(backend: Backend) -> Capabilities:
     return backend._capabilities
 
 
+def is_users_own(backend: Backend) -> bool:
+    return bool(backend.config._own_backend) or not type(backend).__module__.startswith(__package__)
+
+
 def running(backend: Backend, services: RunServices) -> AbstractAsyncContextManager[None]:
     backend._services = services
     return backend.lifespan()
+
+
+def instructions_for(config: ModelConfig, of_dataset: str) -> str:
+    prompt = of_dataset if config.system_prompt is None else config.system_prompt
+    suffix = config.system_prompt_suffix
+    return f"{prompt.rstrip()}\n\n{suffix}".lstrip("\n") if suffix else prompt
 
 
 async def open_session(backend: Backend, instructions: str, *, shared: bool = False) -> Session:
@@ -159,8 +172,13 @@ class _GatheredSession:
             await pacer.wait_out(turn.audio)
         self._turns.append(turn)
 
-    async def reply(self) -> Reply:
-        request = Request(instructions=self._instructions, turns=tuple(self._turns))
+    async def reply(self, sample_id: str = "", conversation_id: str = "") -> Reply:
+        request = Request(
+            instructions=self._instructions,
+            turns=tuple(self._turns),
+            sample_id=sample_id,
+            conversation_id=conversation_id,
+        )
         return await ask(self._backend, request)
 
     async def aclose(self) -> None:

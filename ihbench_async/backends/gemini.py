@@ -7,11 +7,12 @@ import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import httpx2
 
-from ihbench_async.backends.base import Backend
+from ihbench_async.backends.base import Backend, Capabilities
 from ihbench_async.clients import gemini as gemini_format
 from ihbench_async.clients.failures import http_failure
 from ihbench_async.clients.http import connection_failures, open_http
@@ -26,6 +27,7 @@ from ihbench_async.clients.replies import (
     own_reply,
 )
 from ihbench_async.clients.request_form import asking_for_json
+from ihbench_async.clients.tools import tool_call, with_tools
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.errors import MissingExtra, Rejected, Transient
 
@@ -43,6 +45,7 @@ class Gemini(Backend):
     default_base_url = gemini_format.GEMINI_URL
     key_variable = "GEMINI_API_KEY"
     audio_tokens_per_second = gemini_format.AUDIO_TOKENS_PER_SECOND
+    _capabilities = Capabilities(options=("tools",))
 
     def __init__(self, config: ModelConfig) -> None:
         gemini_format.check_settings(config)
@@ -66,7 +69,7 @@ class Gemini(Backend):
                 yield
 
     async def reply(self, request: Request) -> Reply:
-        return await self._generate(request, None)
+        return await with_tools(partial(self._generate, json_settings=None), request)
 
     async def _reply_as_json(self, request: Request, schema: JsonSchema) -> Reply:
         mode = self.config.json_mode
@@ -77,7 +80,7 @@ class Gemini(Backend):
 
     async def _generate(self, request: Request, json_settings: dict[str, Any] | None) -> Reply:
         settings = gemini_format.generation_config(self.config) | {
-            **(json_settings or {}),
+            **(gemini_format.tools_of(self.config) if json_settings is None else json_settings),
             "systemInstruction": request.instructions,
             "automaticFunctionCalling": {"disable": True},
         }
@@ -85,7 +88,7 @@ class Gemini(Backend):
             with connection_failures(self.base_url):
                 response = await self._models.generate_content(
                     model=self.config.served_model,
-                    contents=[_content(turn) for turn in request.turns],
+                    contents=[each for turn in request.turns for each in _contents(turn)],
                     config=types.GenerateContentConfig.model_validate(settings),
                 )
         except errors.APIError as error:
@@ -103,10 +106,18 @@ class Gemini(Backend):
         return replace(reply, simulated=simulated, answered_by=response.model_version)
 
 
-def _content(turn: Turn) -> types.Content:
+def _contents(turn: Turn) -> list[types.Content]:
+    if turn.tool_calls:
+        made, results = map(types.Content.model_validate, gemini_format.tool_turn(turn))
+        if as_sent := turn._as_sent:
+            ids = [part.function_call.id for part in as_sent.parts if part.function_call]
+            for id, part in zip(ids, results.parts or (), strict=True):
+                assert part.function_response
+                part.function_response.id = id
+        return [as_sent or made, results]
     clip = turn.audio and types.Blob(mime_type="audio/wav", data=turn.audio.data)
     part = types.Part(inline_data=clip) if clip else types.Part(text=turn.text)
-    return types.Content(role=gemini_format.ROLES[turn.role], parts=[part])
+    return [types.Content(role=gemini_format.ROLES[turn.role], parts=[part])]
 
 
 def _reply(response: types.GenerateContentResponse, config: ModelConfig, *, as_json: bool) -> Reply:
@@ -126,11 +137,12 @@ def _reply(response: types.GenerateContentResponse, config: ModelConfig, *, as_j
         finish_reason=candidate.finish_reason and candidate.finish_reason.value,
         usage=usage,
         spoken_messages=int(any(kind.startswith("audio") for kind in media)),
-        tool_calls=[str(part.function_call.name) for part in parts if part.function_call],
+        tool_calls=[tool_call(c.name, c.args, c.id) for part in parts if (c := part.function_call)],
         unread_output=next(iter(unread), None),
         is_json=as_json,
     )
-    return own_reply(answer, config.normal_endings)
+    reply = own_reply(answer, config)
+    return replace(reply, _as_sent=candidate.content) if reply.tool_calls else reply
 
 
 BACKEND = Gemini

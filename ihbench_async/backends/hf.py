@@ -29,6 +29,7 @@ class OpenWeights(Backend):
         # Replies wait for each other here, and max_new_tokens bounds them. Cutting off the slow
         # ones and asking again would only favour short replies.
         reply_has_deadline=False,
+        takes_tool_turns=False,
         options=("prefix_cache", "max_batch_tokens"),
     )
 

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from ihbench_async.backends.base import Backend, Capabilities
-from ihbench_async.clients.chat import open_chat_client
+from ihbench_async.clients.chat import chat_options, open_chat_client
 from ihbench_async.clients.http import OPENAI_URL
 from ihbench_async.clients.replies import JsonSchema, Modality, Reply, Request
 from ihbench_async.clients.request_form import JsonShape
+from ihbench_async.clients.tools import with_tools
 from ihbench_async.config.settings import ModelConfig
 
 
 class OpenAIChat(Backend):
     default_base_url = OPENAI_URL
     key_variable = "OPENAI_API_KEY"
-    _capabilities = Capabilities(reply_modalities=("text", "audio"))
+    _capabilities = Capabilities(reply_modalities=("text", "audio"), options=("tools", "stream"))
 
     @classmethod
     def _default_reply_modality(cls, config: ModelConfig) -> Modality:
@@ -30,7 +32,8 @@ class OpenAIChat(Backend):
             yield
 
     async def reply(self, request: Request) -> Reply:
-        return await self._client.complete(self._settings(), request)
+        settings = self._settings() | chat_options(self.config)
+        return await with_tools(partial(self._client.complete, settings), request)
 
     async def _reply_as_json(self, request: Request, schema: JsonSchema) -> Reply:
         shape = JsonShape(schema["title"], schema)

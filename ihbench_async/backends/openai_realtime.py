@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from dataclasses import replace
 
+from ihbench_async.audio.channel import G711
 from ihbench_async.audio.clip import AudioFormat
 from ihbench_async.backends.realtime.backend import REALTIME, RealtimeBackend
 from ihbench_async.backends.realtime.openai_protocol import OpenAIProtocol
@@ -25,6 +26,8 @@ class OpenAIRealtime(RealtimeBackend):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
+        if config.channel:
+            self.audio_format = G711
         if config.temperature != 1 or config.top_p is not None:
             log.warning("%s: this API has no temperature or top_p; neither is sent", config.name)
 

@@ -1,22 +1,29 @@
-"""An agent that a Python program hands over: an async function, or a `Backend` of its own."""
+"""A user's own agent: an async function or a `Backend`, handed over or named in a config."""
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import re
+import sys
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from types import CodeType
+from pathlib import Path
+from types import CodeType, ModuleType
 from typing import Any
 
 from ihbench_async.backends.base import Backend, Capabilities
 from ihbench_async.clients.replies import Reply, Request, as_reply
 from ihbench_async.config.loading import load_model_config
 from ihbench_async.config.settings import ModelConfig
-from ihbench_async.errors import Fatal, UsageError
-from ihbench_async.files.digest import digest
+from ihbench_async.errors import Fatal, UsageError, did_you_mean
+from ihbench_async.files.digest import digest, file_digest
+from ihbench_async.files.reading import read_bytes
+from ihbench_async.limits.boundary import users_traceback
 
 Agent = Callable[[Request], Awaitable[str | Reply]] | type[Backend]
+
+_LARGEST_FILE = 2**28
 
 
 def own_agent_config(agent: Agent, settings: Mapping[str, Any]) -> ModelConfig:
@@ -32,7 +39,81 @@ def own_agent_config(agent: Agent, settings: Mapping[str, Any]) -> ModelConfig:
     named = {"model": name, **settings, "backend": f"python:{digest(source.encode())}"}
     config = load_model_config(named)
     config._own_backend = agent if isinstance(agent, type) else _backend_for(agent)
+    if file := _file_of(agent):
+        config._agent = {"agent_file": file_digest(file)}
     return config
+
+
+def with_agent_loaded(config: ModelConfig) -> ModelConfig:
+    """Loads a `backend` of the form FILE.py:NAME or MODULE:NAME. Its file's digest is a setting."""
+    place, is_named, name = config.backend.rpartition(":")
+    if config._own_backend or not is_named:
+        return config
+    module = _module(place, config)
+    agent = getattr(module, name, None)
+    if not callable(agent) or (isinstance(agent, type) and not issubclass(agent, Backend)):
+        raise UsageError(
+            f"{config.name}: {place} has no async function or Backend class named {name!r}; "
+            + _suggestion(name, module)
+        )
+    # The name may only have been imported there.
+    files = {module.__file__, getattr(inspect.getmodule(agent), "__file__", None)}
+    code = sorted(
+        read_bytes(Path(file), _LARGEST_FILE).replace(b"\r\n", b"\n") for file in files if file
+    )
+    loaded = config.model_copy(
+        update={"backend": f"python:{digest(b''.join(code) + name.encode())}"}
+    )
+    loaded._own_backend = agent if isinstance(agent, type) else _backend_for(agent)
+    loaded._agent = {"agent": config.backend}
+    return loaded
+
+
+def _suggestion(name: str, module: ModuleType) -> str:
+    usable = [
+        key
+        for key, value in vars(module).items()
+        if inspect.iscoroutinefunction(value)
+        or (isinstance(value, type) and Backend in value.__mro__[1:])
+    ]
+    return did_you_mean(name, usable) if usable else "write one as `async def reply(request)`"
+
+
+def _module(place: str, config: ModelConfig) -> ModuleType:
+    is_file = place.endswith(".py")
+    path = next(filter(Path.is_file, (config._folder / place, Path(place))), None)
+    if is_file and path is None:
+        raise UsageError(f"{config.name}: {config._folder / place}: no such file")
+    # As when Python runs it, so that it can import the modules beside it.
+    if (folder := str((path.parent if is_file and path else Path()).resolve())) not in sys.path:
+        sys.path.insert(0, folder)
+    try:
+        return _run_file(path.resolve()) if is_file and path else importlib.import_module(place)
+    except (Exception, SystemExit) as error:
+        shown = config.secrets.redact(users_traceback(error))
+        raise UsageError(f"{config.name}: {place} can't be loaded:\n{shown}") from error
+
+
+def _run_file(path: Path) -> ModuleType:
+    """Once for each content. Python's own cache would miss an edit within the same second."""
+    source = read_bytes(path, _LARGEST_FILE)
+    name = f"{path.stem}_{digest(bytes(path) + source)}"
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _file_of(agent: Agent) -> Path | None:
+    """Unless it is the script that is running, which holds other things that may change."""
+    module = inspect.getmodule(agent)
+    file = getattr(module, "__file__", None) if module and module.__name__ != "__main__" else None
+    return Path(file) if file and Path(file).is_file() else None
 
 
 def _source(agent: Agent) -> str:

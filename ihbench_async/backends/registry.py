@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import logging
 from importlib.metadata import entry_points
 
+from ihbench_async.audio.channel import channel_of
 from ihbench_async.backends.base import Backend
 from ihbench_async.backends.local.whisper import LocalWhisper
+from ihbench_async.backends.own_agent import with_agent_loaded
 from ihbench_async.clients.http import check_network_settings
 from ihbench_async.config.settings import (
     ModelConfig,
@@ -20,6 +23,8 @@ from ihbench_async.errors import (
 from ihbench_async.speech.recognition import Recogniser, TranscriptionEndpoint
 
 ENTRY_POINT_GROUP = "ihbench_async.backends"
+
+log = logging.getLogger(__name__)
 
 _BUILT_IN = (
     "cascade",
@@ -54,8 +59,10 @@ def backend_class(name: str) -> type[Backend]:
 
 
 def create_backend(config: ModelConfig, *, needs_key: bool = True) -> Backend:
+    config = with_agent_loaded(config)
     kind: type[Backend] = config._own_backend or backend_class(config.backend)
     config = _with_defaults(kind, config)
+    channel_of(config)
     backend = kind(kind._with_keys(config) if needs_key else config)
     check_network_settings(*config.base_url or [backend.base_url])
     return backend
@@ -65,7 +72,10 @@ def _with_defaults(kind: type[Backend], config: ModelConfig) -> ModelConfig:
     can = kind._capabilities
     pace = "none" if config.text_only else config.pace or can.default_pace
     paces_whole_call = pace == "conversation"
-    session = config.session or ("conversation" if paces_whole_call else can.session_modes[0])
+    # A tool's result goes into a socket's history, where the next sample would see it.
+    has_own_socket = bool(config.tools and can.streams)
+    usual = "sample" if has_own_socket else can.session_modes[0]
+    session = config.session or ("conversation" if paces_whole_call else usual)
     modality = config.reply_modality or kind._default_reply_modality(config)
 
     def refuse(problem: str) -> UsageError:
@@ -73,6 +83,10 @@ def _with_defaults(kind: type[Backend], config: ModelConfig) -> ModelConfig:
 
     if paces_whole_call and session != "conversation":
         raise refuse("`pace: conversation` needs `session: conversation`")
+    if has_own_socket and session != "sample":
+        raise refuse(
+            "on a realtime API, `tools` need `session: sample` and no `pace: conversation`"
+        )
     if session not in can.session_modes:
         setting = "pace: conversation" if paces_whole_call else f"session: {session}"
         raise refuse(f"the {config.backend} backend can't do `{setting}`")
@@ -87,6 +101,13 @@ def _with_defaults(kind: type[Backend], config: ModelConfig) -> ModelConfig:
     for setting in config.backend_options:
         if getattr(config, setting) is not None and setting not in can.options:
             raise refuse(f"the {config.backend} backend has no use for `{setting}`")
+    if config.client_kwargs and not can.reads_client_kwargs:
+        log.warning(
+            "%s: the %s backend does not send `client_kwargs`. Tools go in `tools`, "
+            "and other fields of a request in `extra_body`.",
+            config.name,
+            config.backend,
+        )
     if "history_modality" not in config.model_fields_set:
         config = config.model_copy(update={"history_modality": can.default_history_modality})
     if can.default_max_workers and "max_workers" not in config.model_fields_set:

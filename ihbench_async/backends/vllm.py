@@ -13,10 +13,11 @@ import anyio
 import httpx2
 
 from ihbench_async.backends.base import Backend, Capabilities
-from ihbench_async.clients.chat import chat_body, chat_reply
+from ihbench_async.clients.chat import chat_body, chat_options, chat_reply
 from ihbench_async.clients.http import endpoint_url, open_http, post, request_headers
 from ihbench_async.clients.replies import JsonSchema, Reply, Request
 from ihbench_async.clients.request_form import JsonShape, RequestForm, Settings
+from ihbench_async.clients.tools import with_tools
 from ihbench_async.errors import Rejected, Transient
 
 _REST_AFTER_FAILURE_S = 30
@@ -35,7 +36,9 @@ class _Replica:
 class SelfHosted(Backend):
     default_base_url = "http://localhost:8000/v1"
     audio_tokens_per_second = 25
-    _capabilities = Capabilities(takes_several_urls=True)
+    _capabilities = Capabilities(
+        takes_several_urls=True, options=("tools", "stream"), reads_client_kwargs=True
+    )
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
@@ -48,7 +51,7 @@ class SelfHosted(Backend):
             yield
 
     async def reply(self, request: Request) -> Reply:
-        return await self._ask_a_replica(request, None)
+        return await with_tools(partial(self._ask_a_replica, shape=None), request)
 
     async def _reply_as_json(self, request: Request, schema: JsonSchema) -> Reply:
         return await self._ask_a_replica(request, JsonShape(schema["title"], schema))
@@ -75,6 +78,7 @@ class SelfHosted(Backend):
             "temperature": self.config.temperature,
             "top_p": self.config.top_p,
             "max_tokens": self.config.max_new_tokens,
+            **({} if shape else chat_options(self.config)),
             **self.config.client_kwargs,
         }
         send = partial(self._post, replica, bool(shape))

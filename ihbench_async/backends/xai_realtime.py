@@ -27,7 +27,7 @@ class XaiProtocol(OpenAIProtocol):
         session = {
             "instructions": instructions,
             "turn_detection": None,
-            "audio": {"input": pcm, "output": pcm},
+            "audio": {"input": {"format": self._input_format}, "output": pcm},
             **self._tuning(),
         }
         return session | ({"voice": self._config.voice} if self._config.voice else {})

@@ -114,7 +114,7 @@ def execute(
     print_scores_of(outcomes)
     print_time(time_account)
     if report and not (interrupted or plan.shard):
-        _write_report(plan, outcomes, report, errors)
+        write_report_of(plan, outcomes, report, errors)
     print_outcomes(outcomes, files_are_kept=files_are_kept, overwrote=plan.overwrite, idle=idle)
     if plan.shard:
         errors.print(f"That was shard {plan.shard}. `ihbench merge` joins the shards.")
@@ -124,7 +124,7 @@ def execute(
         raise typer.Exit(Exit.INCOMPLETE)
 
 
-def _write_report(plan: Plan, outcomes: list[Outcome], path: Path, errors: Console) -> None:
+def write_report_of(plan: Plan, outcomes: list[Outcome], path: Path, errors: Console) -> None:
     from ihbench_async.report.page import SIGNATURE, write_report
 
     judged = [each.results for each in outcomes if each.results and each.summary and each.summary.n]

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ihbench_async.config.loading import ConfigSource
     from ihbench_async.config.settings import JudgeConfig, ModelConfig
     from ihbench_async.dataset.model import Dataset
+    from ihbench_async.planning.selection import Selection
 
 
 class Exit(IntEnum):
@@ -81,6 +82,9 @@ ShardFlag = Annotated[
     Option(metavar="I/N", help="Do share I (from 0) of N. [default: as torchrun or srun says]"),
 ]
 TextOnly = Annotated[bool, Option("--text-only", help="Send transcripts in place of audio.")]
+RqOnly = Annotated[
+    bool, Option("--rq-only", help="Score RQ alone, which needs no baseline or TF criteria.")
+]
 PaceFlag = Annotated[
     Pace | None,
     Option(help="What is streamed at 1.0x: nothing, the interruption, or the whole call."),
@@ -120,7 +124,9 @@ class DatasetFlags:
 
 @dataclass(frozen=True)
 class ModelFlags:
-    backend: Annotated[str | None, Option(help="The provider's protocol.")] = None
+    backend: Annotated[
+        str | None, Option(help="The provider's protocol, or your own agent as FILE.py:NAME.")
+    ] = None
     model: Annotated[str | None, Option(help="The model's id.")] = None
     served_model_name: Annotated[str | None, Option(help="Its name on the server.")] = None
     base_url: Annotated[str | None, Option(help="The endpoint.")] = None
@@ -133,6 +139,24 @@ class ModelFlags:
     max_workers: Annotated[
         int | None, Option(help="Most open sockets, and replies in flight. [default: 8]")
     ] = None
+    system_prompt: Annotated[
+        str | None, Option(help="Text that replaces the dataset's system prompt.")
+    ] = None
+    system_prompt_suffix: Annotated[
+        str | None, Option(help="Text that follows the system prompt.")
+    ] = None
+    channel: Annotated[
+        str | None, Option(metavar="phone", help="Pass the caller's audio through 8 kHz G.711.")
+    ] = None
+    noise_snr_db: Annotated[
+        float | None, Option(help="Add noise, this many decibels below the caller's voice.")
+    ] = None
+    noise: Annotated[
+        str | None, Option(help="white, pink, brown, or an audio file. [default: pink]")
+    ] = None
+    packet_loss: Annotated[
+        float | None, Option(help="The share of 20 ms packets that are lost, such as 0.02.")
+    ] = None
     text_only: TextOnly = False
     pace: PaceFlag = None
     session: SessionFlag = None
@@ -140,8 +164,10 @@ class ModelFlags:
     def load(self, source: "ConfigSource | None", protocol: str = "default") -> "ModelConfig":
         from ihbench_async.config.loading import load_model_config
 
-        if source is None and not (self.backend and self.model):
-            raise UsageError("give --config, or both --backend and --model")
+        if source is None and not (self.backend and (self.model or ":" in self.backend)):
+            raise UsageError(
+                "give --config, or both --backend and --model, or --backend FILE.py:NAME"
+            )
         check_protocol(protocol, self.pace, self.session)
         flags = dataclasses.asdict(self) | {"text_only": self.text_only or None}
         return load_model_config(source, **flags)
@@ -190,10 +216,30 @@ class JudgeFlags(JudgeChoice):
     both_orders: Annotated[
         bool, Option("--both-orders", help="Also judge TF with A and B swapped, for the audit.")
     ] = False
+    rq_only: RqOnly = False
+
+    def for_plan(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("judge_prompts", "both_orders", "rq_only")}
 
 
 @dataclass(frozen=True)
 class RunFlags:
+    types: Annotated[
+        list[str] | None,
+        Option("--type", help="Only this type of interruption. It can be repeated."),
+    ] = None
+    samples: Annotated[
+        list[str] | None,
+        Option(
+            "--sample", metavar="ID", help="Only this sample or conversation. It can be repeated."
+        ),
+    ] = None
+    failed_in: Annotated[
+        Path | None, Option(metavar="RUN", help="Only the samples that failed RQ in that run.")
+    ] = None
+    trace: Annotated[
+        bool, Option("--trace", help="Keep what is sent and received, for `ihbench show`.")
+    ] = False
     limit: Annotated[
         int | None, Option(min=1, help="Only the first N rows, counted epoch by epoch.")
     ] = None
@@ -214,7 +260,14 @@ class RunFlags:
         int, Option(min=0, help="Exit 0 with up to N rows missing for each model.")
     ] = 0
 
+    @functools.cached_property
+    def selection(self) -> "Selection":
+        from ihbench_async.planning.selection import Selection
+        from ihbench_async.report.summaries import read_runs
+
+        earlier = read_runs([self.failed_in]).values() if self.failed_in else None
+        return Selection.of(self.types or (), self.samples or (), earlier)
+
     def for_plan(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in ("limit", "protocol", "overwrite", "max_cost")
-        }
+        names = ("limit", "protocol", "overwrite", "max_cost", "trace", "selection")
+        return {name: getattr(self, name) for name in names}

@@ -90,7 +90,8 @@ def _heading(job: JobProgress) -> str:
         heading += " (simulated)"
     if (judged := job.verdicts) and judged.done:
         tf, rq = judged.tf_wins / judged.done, judged.rq_passes / judged.done
-        heading += f"  so far TF {tf:.3f}, RQ {rq:.3f}" + " (toy judge)" * judged.toy_judge
+        scores = f"TF {tf:.3f}, " * (not judged.rq_only) + f"RQ {rq:.3f}"
+        heading += f"  so far {scores}" + " (toy judge)" * judged.toy_judge
     return heading
 
 

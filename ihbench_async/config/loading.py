@@ -32,6 +32,9 @@ C = TypeVar("C", bound=EndpointConfig)
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$([A-Za-z_]\w*)")
 _KEY_VARIABLE = re.compile(r"\$\{(\w+)\}|\$([A-Z_][A-Z0-9_]*)")
 
+# `with_key` fills in the key. A prompt may hold "$5" or a "${name}" of the user's own.
+_NEVER_EXPANDED = ("api_key", "system_prompt", "system_prompt_suffix", "tools")
+
 log = logging.getLogger(__name__)
 
 
@@ -124,7 +127,7 @@ def load_config(schema: type[C], source: ConfigSource | None, flags: Mapping[str
     for key, value in record.fields.items():
         if value is not None and key not in given:
             used: dict[str, str | None] = {}
-            fields[key] = value if key == "api_key" else _expand(value, used, key)
+            fields[key] = value if key in _NEVER_EXPANDED else _expand(value, used, key)
             faults += [
                 f"{record.where}: {key}: {name} is not set; export it or put it in .env"
                 for name, found in used.items()
@@ -134,7 +137,12 @@ def load_config(schema: type[C], source: ConfigSource | None, flags: Mapping[str
                 secret |= {name: found for name, found in used.items() if found}
     if given.get("model") not in (None, record.fields.get("model")):
         fields.pop("prices", None)  # they were another model's
+    folder = Path() if isinstance(source, Mapping | None) else Path(record.where).parent
+    if "noise" in given and os.path.isfile(given["noise"]):
+        given["noise"] = os.path.abspath(given["noise"])  # a flag's path starts here
     fields |= given
+    if ":" in (backend := str(fields.get("backend", ""))):  # a user's own agent names itself
+        fields.setdefault("model", backend.rpartition(":")[2].strip() or "agent")
     fields.setdefault(
         "name", re.sub(r"[^\w.-]+", "-", str(fields.get("model", "judge"))).strip("-.")
     )
@@ -144,7 +152,7 @@ def load_config(schema: type[C], source: ConfigSource | None, flags: Mapping[str
     config = parse(schema, Record(fields, record.where), invalid)
     if config is None or faults:
         raise DataError(faults + [fault for fault in invalid if not fault.startswith(unset)])
-    config._variables = secret
+    config._variables, config._folder = secret, folder
     return config
 
 
@@ -153,9 +161,9 @@ def _expand(value: Any, used: dict[str, str | None], setting: str, *, nested: bo
     if isinstance(value, list):
         return [_expand(item, used, setting, nested=nested) for item in value]
     if isinstance(value, Mapping):
-        own_key = "api_key" if setting == "transcriber" else None  # `with_key` fills that in
+        as_typed = ("api_key", "prompt") if setting == "transcriber" else ()
         return {
-            key: item if plain_key(key) == own_key else _expand(item, used, setting, nested=True)
+            key: item if plain_key(key) in as_typed else _expand(item, used, setting, nested=True)
             for key, item in value.items()
         }
     if not isinstance(value, str) or "$" not in value:

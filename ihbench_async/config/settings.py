@@ -5,6 +5,7 @@ from __future__ import annotations
 import ipaddress
 import os
 import re
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import parse_qsl, urlsplit
 
@@ -131,7 +132,7 @@ def _checked_tool_name(name: str) -> str:
 def _checked_parameters(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
     if schema.get("type", "object" if "properties" in schema or not schema else None) != "object":
         raise ValueError("expected a JSON schema with `type: object` and `properties`")
-    return {"type": "object", "properties": {}} | schema
+    return {"type": "object", "properties": {}, **schema}
 
 
 def _checked_prompt(text: str) -> str:
@@ -184,6 +185,7 @@ class EndpointConfig(Schema):
     max_outage_s: NonNegativeFloat = 600
     normal_endings: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
     prices: Prices | None = None
+    _folder: Path = Path()  # of its file, where a relative path in it starts
     _variables: dict[str, str] = {}  # noqa: RUF012 (those that went into `SECRET_SETTINGS`)
 
     @property
@@ -311,6 +313,7 @@ class ModelConfig(EndpointConfig):
     max_batch_tokens: PositiveInt | None = None
     transcriber: TranscriberConfig | None = None
     text_backend: _BackendName | None = None
+    _agent: dict[str, str] = {}  # noqa: RUF012 (where a user's own agent came from)
     _own_backend: type | None = None  # a class that a Python program gave as `backend`
 
     @property

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -128,19 +130,28 @@ def replacements(dataset: Dataset) -> Mapping[str, str]:
     return dataset._replacements
 
 
-def check_baselines(dataset: Dataset, tasks: Iterable[tuple[Sample, int]]) -> None:
-    source = dataset._baseline_source
-    if not dataset._baselines:
-        raise DataError([f"{source}: no baseline replies; give them with --baseline-responses"])
-    lacking = {
-        sample.id: place_of(dataset, (sample.conversation_id, sample.message_index))
-        for sample, epoch in tasks
-        if dataset.baseline(sample, epoch) is None
-    }
-    if lacking:
-        raise DataError(
-            [f"{place}: no baseline reply for {id} in {source}" for id, place in lacking.items()]
-        )
+def check_tf_inputs(dataset: Dataset, tasks: Collection[tuple[Sample, int]]) -> None:
+    """TF needs a criterion and a baseline reply for each sample."""
+
+    def place(sample: Sample) -> str:
+        return place_of(dataset, (sample.conversation_id, sample.message_index))
+
+    source, way_out = dataset._baseline_source, "or score RQ alone with --rq-only"
+    faults = [
+        f"{place(sample)}: no `task_fulfillment` criterion; write one, {way_out}"
+        for sample, _ in tasks
+        if sample.tf_criterion is None
+    ]
+    if dataset._baselines:
+        faults += [
+            f"{place(sample)}: no baseline reply for {sample.id} in {source}"
+            for sample, epoch in tasks
+            if dataset.baseline(sample, epoch) is None
+        ]
+    else:
+        faults += [f"{source}: no baseline replies; give them with --baseline-responses, {way_out}"]
+    if faults:
+        raise DataError([*dict.fromkeys(faults)])
 
 
 # Resuming compares these with stored manifests: what they hash must never change.
@@ -175,3 +186,48 @@ def rubrics_digest(dataset: Dataset) -> str:
 
 def baselines_digest(dataset: Dataset) -> str:
     return json_digest(dict(dataset._baselines))
+
+
+def sample_digests(dataset: Dataset) -> dict[str, dict[str, str]]:
+    """By part and sample id. They show which stored rows still hold when a dataset has changed."""
+    baselines: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for id, reply in dataset._baselines.items():
+        baselines[_without_epoch(id)][id] = reply
+    prompts = {each.id: json_digest(each.system_message) for each in dataset.conversations}
+    samples = dataset.samples
+    return {
+        "dataset": context_digests(dataset, lambda each, at: message_fields(each.messages[at])),
+        "system_prompts": {each.id: prompts[each.conversation_id] for each in samples},
+        "rq_criteria": {each.id: json_digest(each.rq_criteria) for each in samples},
+        "tf_criteria": {each.id: json_digest(each.tf_criterion) for each in samples},
+        "baseline": {each.id: json_digest(baselines[each.id]) for each in samples},
+    }
+
+
+def context_digests(
+    dataset: Dataset, about: Callable[[Conversation, int], object]
+) -> dict[str, str]:
+    """For each sample, a digest of what `about` says of every message up to it."""
+    digests: dict[str, str] = {}
+    for conversation in dataset.conversations:
+        chain = [""]
+        for index in range(len(conversation.messages)):
+            chain.append(json_digest([chain[-1], about(conversation, index)]))
+        digests |= {sample.id: chain[sample.message_index + 1] for sample in conversation.samples}
+    return digests
+
+
+def narrowed(dataset: Dataset, sample_ids: Collection[str]) -> Dataset:
+    """With only the conversations that these samples are in."""
+    names = {id.rpartition("_")[0] for id in sample_ids}
+    baselines = {
+        id: reply
+        for id, reply in dataset._baselines.items()
+        if _without_epoch(id).rpartition("_")[0] in names
+    }
+    conversations = tuple(each for each in dataset.conversations if each.id in names)
+    return replace(dataset, conversations=conversations, _baselines=baselines)
+
+
+def _without_epoch(id: str) -> str:
+    return re.sub(r"_epoch\d+$", "", id)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import anyio
 
-from ihbench_async.audio.clip import decode
+from ihbench_async.audio.channel import channel_of
+from ihbench_async.audio.clip import convert
 from ihbench_async.audio.pacing import Pacer
 from ihbench_async.backends.base import Backend, open_session
 from ihbench_async.backends.registry import create_backend
@@ -111,7 +112,9 @@ async def check_judge(config: JudgeConfig, prompts: Prompts) -> CheckedJudge:
 def _caller(backend: Backend, name: str, spoken: bool) -> Turn:
     if not spoken:
         return Turn(role="user", text=_SAID[name])
-    return Turn(role="user", audio=decode(_CLIPS / f"{name}.ogg", backend.audio_format))
+    content, channel = (_CLIPS / f"{name}.ogg").read_bytes(), channel_of(backend.config)
+    decode = channel.carry if channel else convert
+    return Turn(role="user", audio=decode(content, backend.audio_format))
 
 
 def _heard(reply: Reply, secret: Turn, question: Turn) -> bool | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +12,7 @@ import anyio
 
 from ihbench_async.audio.pacing import chunk_timer
 from ihbench_async.clients.replies import Reply
+from ihbench_async.clients.trace import tracing
 from ihbench_async.concurrency import Halted
 from ihbench_async.engine.progress import StageProgress
 from ihbench_async.engine.server_watch import ServerWatch
@@ -20,7 +21,7 @@ from ihbench_async.limits.boundary import contained, refuse_echo
 from ihbench_async.limits.ledger import Account, Ledger, billed_usage
 from ihbench_async.limits.limiter import Limiter, Limiters
 from ihbench_async.limits.outage import Work
-from ihbench_async.store.journal import call_sent, charges, failed_attempt
+from ihbench_async.store.journal import call_sent, charges, failed_attempt, payment, trace_kept
 from ihbench_async.store.resume import StoredRun
 from ihbench_async.store.rows import Key
 from ihbench_async.store.run_file import RunFile
@@ -59,6 +60,7 @@ class PaidCalls:
     file: RunFile
     progress: StageProgress
     watch: ServerWatch
+    is_traced: bool = False
 
     @classmethod
     def open(
@@ -68,6 +70,8 @@ class PaidCalls:
         progress: StageProgress,
         typical_call: Usage,
         watch: ServerWatch | None = None,
+        *,
+        trace: bool = False,
     ) -> PaidCalls:
         """Opens the file, and counts what its earlier starts spent. The caller closes the file."""
         limiter, earlier = progress.limiter, charges(stored.journal, stored.rows.values())
@@ -75,7 +79,7 @@ class PaidCalls:
         account.typical_call = typical_call
         limiter.health.worked_before |= bool(stored.rows)
         file, watch = RunFile(stored, limiters.storage_failed), watch or ServerWatch(limiter.config)
-        return cls(limiter, limiters.ledger, account, file, progress, watch)
+        return cls(limiter, limiters.ledger, account, file, progress, watch, trace)
 
     async def make(self, spec: CallSpec, conversation: str) -> None:
         work = Work(spec.kind, spec.key[0], conversation)
@@ -94,7 +98,10 @@ class PaidCalls:
             self.progress.calls += 1
             reply, usage, requested_at = None, None, anyio.current_time()
             try:
-                with contained(self.limiter.secrets):
+                with (
+                    contained(self.limiter.secrets),
+                    self.traced(spec.key[0], [spec.key[1]], spec.kind),
+                ):
                     reply = await spec.request()
                     usage, took_s = reply.usage, anyio.current_time() - requested_at
                     stored = filter(None, (reply.text, reply.ending_detail, reply.answered_by))
@@ -115,6 +122,23 @@ class PaidCalls:
 
         gap = chunk_timer().wait_for_gap if spec.is_large else None
         return await self.limiter.call(guess, send, reservation, gap)
+
+    def pay(self, call: str, dollars: float) -> None:
+        """For a backend's own call, whose price is known before it goes out."""
+        self.ledger.pay(self.account, dollars)
+        self.file.add_to_journal(payment(call, dollars))
+
+    @contextmanager
+    def traced(self, sample_id: str, epochs: Sequence[int], call: str) -> Iterator[None]:
+        if not self.is_traced:
+            yield
+            return
+        with tracing(self.limiter.secrets) as trace:
+            try:
+                yield
+            finally:
+                if trace.items:
+                    self.file.add_to_journal(trace_kept(sample_id, epochs, call, trace.items))
 
     @contextmanager
     def boundary(self, key: Key, label: str = "") -> Iterator[None]:

@@ -81,7 +81,11 @@ class JudgeStage:
             **{name: value for entry in entries for name, value in entry["verdict"].items()},
             **reply_signals(conversation, task.sample, text),
             "response_words": len(words(text)),
-            "baseline_words": len(words(dataset.baseline(*task) or "")),
+            **(
+                {"rq_only": True}
+                if self.questions.rq_only
+                else {"baseline_words": len(words(dataset.baseline(*task) or ""))}
+            ),
             "domain": conversation.domain,
             "ending": reply.ending,
             **_if_given(answered_by=reply.answered_by, prompt_cut=reply.prompt_cut),

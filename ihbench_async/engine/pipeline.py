@@ -39,7 +39,10 @@ log = logging.getLogger(__name__)
 class JobRun:
     """One model's way through the pipeline: its files, and its two stages joined by a stream."""
 
-    def __init__(self, checked: CheckedJob, limiters: Limiters, files: ExitStack) -> None:
+    def __init__(
+        self, checked: CheckedJob, limiters: Limiters, files: ExitStack, *, trace: bool
+    ) -> None:
+        self._trace = trace
         self._checked = checked
         self._limiters = limiters
         self._files = files
@@ -63,12 +66,13 @@ class JobRun:
         progress = StageProgress(len(tasks), limiter)
         progress.count_stored(stored.rows[task.key] for task in tasks if task.key in stored.rows)
         typical = context.estimate(tasks[len(tasks) // 2].sample) if tasks else Usage()
-        calls = PaidCalls.open(stored, self._limiters, progress, typical)
+        calls = PaidCalls.open(stored, self._limiters, progress, typical, trace=self._trace)
         self._files.enter_context(closing(calls.file))
         services = RunServices(
             self._limiters,
             notes(stored.journal),
             lambda key, text: calls.file.add_to_journal(note_taken(key, text)),
+            calls.pay,
             limiter.quota.learn,
         )
         return ReplyStage(
@@ -84,7 +88,9 @@ class JobRun:
         unjudged = {task.key for task in checked.unjudged}
         progress = StageProgress(len(checked.tasks), limiter)
         progress.count_stored(stored.rows[t.key] for t in checked.tasks if t.key not in unjudged)
-        calls = PaidCalls.open(stored, self._limiters, progress, TYPICAL_VERDICT, watch)
+        calls = PaidCalls.open(
+            stored, self._limiters, progress, TYPICAL_VERDICT, watch, trace=self._trace
+        )
         self._files.enter_context(closing(calls.file))
         self.judging = JudgeStage(
             judge, questions, calls, stored, checked.stored_verdicts(), unjudged
@@ -213,7 +219,7 @@ async def _assemble(
     config = checked.judge
     steps = steps_in(job.results.manifest for job in checked.jobs if job.results)
     judge = await clients.enter_async_context(open_judge(config, steps)) if config else None
-    job_runs = [JobRun(job, limiters, files) for job in checked.jobs]
+    job_runs = [JobRun(job, limiters, files, trace=plan.trace) for job in checked.jobs]
     if config and judge and checked.questions:
         limiter = limiters.open(
             config, url=judge.url, model=config.model, slots=config.max_concurrent

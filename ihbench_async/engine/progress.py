@@ -26,6 +26,7 @@ class StageProgress:
     missing: dict[Key, str] = field(default_factory=dict)  # with the reason
     simulated: bool = False
     toy_judge: bool = False
+    rq_only: bool = False
     tf_wins: float = 0
     rq_passes: int = 0
 
@@ -36,6 +37,7 @@ class StageProgress:
         self.done += 1
         self.simulated |= bool(row.get("simulated"))
         self.toy_judge |= bool(row.get("toy_judge"))
+        self.rq_only |= bool(row.get("rq_only"))
         self.tf_wins += float(row.get("tf_win_score") or 0)
         self.rq_passes += bool(row.get("rq_pass"))
 

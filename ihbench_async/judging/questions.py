@@ -114,6 +114,7 @@ def _inert(text: str) -> str:
 def transcript(history: Sequence[Message]) -> str:
     """The call as the caller heard it, with the cuts marked."""
     turns = []
+    history = [m for m in history if m.text or not (m.tool_calls or m.role == "tool")]
     for message, following in zip(history, [*history[1:], None], strict=True):
         text = _inert(message.text)
         if message.interruption_type:
@@ -162,9 +163,12 @@ class Questions:
     prompts: Prompts
     protocol: RunProtocol
     both_orders: bool = False
+    rq_only: bool = False
 
     @property
     def kinds(self) -> tuple[Kind, ...]:
+        if self.rq_only:
+            return ("rq",)
         return ("tf", "rq", "tf_swapped") if self.both_orders else ("tf", "rq")
 
     def about(self, kind: Kind, sample: Sample, epoch: int, reply: str) -> Question:
@@ -173,6 +177,7 @@ class Questions:
             return rq_question(self.prompts, history, sample.rq_criteria, reply)
         baseline = self.dataset.baseline(sample, epoch)
         assert baseline is not None, "baselines are checked before a run starts"
+        assert sample.tf_criterion is not None, "and so are the criteria"
         position = model_position(sample.id, epoch, self.protocol)
         if kind == "tf_swapped":
             position = "B" if position == "A" else "A"

@@ -18,7 +18,11 @@ def reply_signals(
     conversation: Conversation, sample: Sample, reply: str
 ) -> dict[str, float | None]:
     earlier = conversation.messages[: sample.message_index]
-    spoken = [message for message in earlier if message.role == "assistant"]
+    spoken = [
+        message
+        for message in earlier
+        if message.role == "assistant" and (message.text or not message.tool_calls)
+    ]
     remainder = ""
     if sample.interruption_type == "filler" and spoken:
         uncut, heard = spoken[-1].uncut_text or "", spoken[-1].text

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
+import itertools
 import math
+import os
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,9 +16,11 @@ import anyio
 from ihbench_async.concurrency import Halted
 from ihbench_async.config.secrets import Secrets
 from ihbench_async.errors import IHBenchError, ProviderError, Rejected, Unusable
-from ihbench_async.files.text import one_line
+from ihbench_async.files.text import one_line, printable
 
 _LONGEST_MESSAGE = 600
+_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PLUMBING = (contextlib.__file__, importlib.__file__)
 
 
 @contextmanager
@@ -39,6 +46,16 @@ def explain(error: BaseException, secrets: Secrets) -> str:
     error = _first(error)
     message = str(error) if isinstance(error, IHBenchError) else f"{type(error).__name__}: {error}"
     return one_line(secrets.redact(message[: 4 * _LONGEST_MESSAGE]))[:_LONGEST_MESSAGE]
+
+
+def users_traceback(error: BaseException) -> str:
+    """Without the frames that led from our code to the user's."""
+    shown = traceback.TracebackException.from_exception(_first(error))
+    frames = itertools.dropwhile(
+        lambda frame: frame.filename.startswith((_OUR_FOLDER, "<frozen", *_PLUMBING)), shown.stack
+    )
+    shown.stack = traceback.StackSummary.from_list(list(frames))
+    return printable("".join(shown.format()).rstrip())
 
 
 def refuse_echo(answer: str, secrets: Secrets) -> None:

@@ -18,10 +18,11 @@ _UNCONFIRMED_MARGIN = 100
 
 
 class Charge(NamedTuple):
-    """One call that went out. With neither field, its record has been lost."""
+    """One call that went out. With neither a usage nor an estimate, its record has been lost."""
 
     usage: Usage | None
     estimate: Usage | None = None
+    dollars: float = 0  # for what is not billed by the token
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Account:
 
     def charge(self, charge: Charge) -> None:
         cost = self.cost_of(charge.usage or charge.estimate)
-        self._cost += cost or 0
+        self._cost += (cost or 0) + charge.dollars
         self._calls_of_unknown_cost += cost is None
         if charge.usage:
             self._usage += charge.usage
@@ -134,19 +135,32 @@ class Ledger:
         if (cap := self.cap) is None or not reservation.dollars:
             return
 
-        def spent() -> float:
-            return sum(account.counted_against_cap for account in self._accounts.values())
-
         def fits() -> bool:
-            return spent() + sum(self._held.values()) + reservation.dollars <= cap
+            return self._spent + sum(self._held.values()) + reservation.dollars <= cap
 
         await self._released.wait_until(lambda: not self._held or fits())
         if not fits():
-            self._halt.set(
-                f"the cost cap of ${cap:g} is reached (${spent():.4f} spent); "
-                "raise --max-cost to go on"
-            )
+            self._halt.set(self._cap_reached)
         self._held[reservation] = reservation.dollars * reservation.calibration.margin
+
+    def pay(self, account: Account, dollars: float) -> None:
+        """From inside a call that holds a reservation, so it can't wait for room."""
+        under_way = sum(each.dollars for each in self._held)
+        if self.cap is not None and dollars > 0 and self._spent + under_way + dollars > self.cap:
+            self._halt.set(self._cap_reached)
+            raise Fatal(self._cap_reached)
+        account.charge(Charge(Usage(), dollars=dollars))
+
+    @property
+    def _spent(self) -> float:
+        return sum(account.counted_against_cap for account in self._accounts.values())
+
+    @property
+    def _cap_reached(self) -> str:
+        return (
+            f"the cost cap of ${self.cap:g} is reached (${self._spent:.4f} spent); "
+            "raise --max-cost to go on"
+        )
 
     def release(self, reservation: Reservation) -> None:
         if self._held.pop(reservation, None) is not None:

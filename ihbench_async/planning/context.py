@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ihbench_async.audio.cache import ClipCache, ClipFile
-from ihbench_async.backends.base import Backend
+from ihbench_async.audio.channel import channel_of
+from ihbench_async.audio.clip import convert
+from ihbench_async.backends.base import Backend, instructions_for
 from ihbench_async.clients.replies import Turn
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.dataset.model import ClipId, Conversation, Dataset, Sample
@@ -39,8 +41,14 @@ class ContextBuilder:
         self.dataset = dataset
         self._clips = clips
         self.config = backend.config
+        self._tool_characters = sum(len(each.model_dump_json()) for each in self.config.tools or ())
         self._audio_tokens_per_second = backend.audio_tokens_per_second
-        self._cache = ClipCache(clips, backend.audio_format)
+        self.channel = channel_of(self.config)
+        decode = self.channel.carry if self.channel else convert
+        self._cache = ClipCache(clips, lambda content: decode(content, backend.audio_format))
+
+    def instructions(self, sample: Sample) -> str:
+        return instructions_for(self.config, self.dataset.conversation_of(sample).system_message)
 
     async def turns(self, sample: Sample, start: int, end: int) -> list[Turn]:
         """Messages `start` to `end` (not included) of the sample's context."""
@@ -50,8 +58,12 @@ class ContextBuilder:
             if self._is_spoken(conversation, sample, index):
                 audio = await self._cache.get(conversation.id, index)
                 turns.append(Turn(role="user", audio=audio))
-            elif message.text or message.role == "user":
-                turns.append(Turn(role=message.role, text=message.text))
+            elif message.role != "tool" and (
+                message.text or message.tool_calls or message.role == "user"
+            ):
+                turns.append(
+                    Turn(role=message.role, text=message.text, tool_calls=message.tool_calls)
+                )
         return turns
 
     def release(self, conversation_id: str) -> None:
@@ -80,12 +92,27 @@ class ContextBuilder:
             if self._is_spoken(conversation, sample, index)
         )
 
+    def recognition_cost(self, samples: Iterable[Sample]) -> float:
+        """Of a cascade's transcriber, which hears each clip once."""
+        price = self.config.transcriber and self.config.transcriber.price_per_minute
+        seconds = {
+            (sample.conversation_id, index): self._clips[sample.conversation_id, index].seconds
+            for sample in (samples if price else ())
+            for index in range(sample.message_index + 1)
+            if self._is_spoken(self.dataset.conversation_of(sample), sample, index)
+        }
+        return (price or 0) * sum(seconds.values()) / 60
+
     def estimate(self, sample: Sample) -> Usage:
         conversation = self.dataset.conversation_of(sample)
-        characters = len(conversation.system_message) + sum(
-            len(conversation.messages[index].text)
-            for index in range(sample.message_index + 1)
-            if not self._is_spoken(conversation, sample, index)
+        characters = (
+            len(self.instructions(sample))
+            + self._tool_characters
+            + sum(
+                len(conversation.messages[index].text)
+                for index in range(sample.message_index + 1)
+                if not self._is_spoken(conversation, sample, index)
+            )
         )
         audio_tokens = self.audio_seconds(sample) * self._audio_tokens_per_second
         return reply_estimate(self.config, characters, audio_tokens)

@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from ihbench_async.audio.cache import ClipFile
-from ihbench_async.config.settings import EndpointConfig, JudgeConfig, ModelConfig
+from ihbench_async.config.settings import EndpointConfig, JudgeConfig
 from ihbench_async.dataset.model import (
     ClipId,
+    Conversation,
+    Dataset,
     baselines_digest,
+    context_digests,
     conversations_digest,
+    narrowed,
     replacements,
     rubrics_digest,
     system_prompts_digest,
 )
 from ihbench_async.files.digest import json_digest
 from ihbench_async.judging.questions import Prompts
+from ihbench_async.planning.context import ContextBuilder
 from ihbench_async.planning.plan import Plan, Task
 from ihbench_async.store.manifest import Manifest, describe_run, epochs_by_sample
 
 _OPERATIONAL = {
+    "agent",
+    "agent_file",
     "epochs",
     "limit",
     "dataset_source",
@@ -33,49 +40,72 @@ DATASET_SETTINGS = ("dataset", "system_prompts", "audio")
 
 
 def responses_manifest(
-    plan: Plan, config: ModelConfig, clips: Mapping[ClipId, ClipFile], tasks: list[Task]
+    plan: Plan, context: ContextBuilder, clips: Mapping[ClipId, ClipFile], tasks: list[Task]
 ) -> Manifest:
-    inputs: dict[str, Any] = {
-        "epochs": plan.epochs,
-        "system_prompts": system_prompts_digest(plan.dataset),
-    }
+    config = context.config
+
+    def digests(dataset: Dataset) -> dict[str, str]:
+        own = {each.id for each in dataset.conversations}
+        heard = sorted((*id, clip.digest) for id, clip in clips.items() if id[0] in own)
+        return {
+            "dataset": conversations_digest(dataset),
+            "system_prompts": system_prompts_digest(dataset),
+        } | ({} if config.text_only else {"audio": json_digest(heard)})
+
+    def clip_digest(conversation: Conversation, index: int) -> str | None:
+        return clip.digest if (clip := clips.get((conversation.id, index))) else None
+
+    recorded: dict[str, Any] = {"epochs": plan.epochs}
+    recorded |= context.channel.recorded if context.channel else {}
+    recorded |= config._agent
+    manifest = _manifest("responses", plan, config, recorded, digests, tasks)
+    manifest.inputs = {part: plan.sample_digests[part] for part in ("dataset", "system_prompts")}
     if not config.text_only:
-        inputs["audio"] = json_digest(sorted((*id, clip.digest) for id, clip in clips.items()))
-    return _manifest("responses", plan, config, inputs, tasks)
+        manifest.inputs["audio"] = context_digests(plan.dataset, clip_digest)
+    return manifest
 
 
 def results_manifest(
     plan: Plan, judge: JudgeConfig, prompts: Prompts, tasks: list[Task]
 ) -> Manifest:
-    inputs = {
-        "rubrics": rubrics_digest(plan.dataset),
-        "baseline": baselines_digest(plan.dataset),
+    def digests(dataset: Dataset) -> dict[str, str]:
+        return {"dataset": conversations_digest(dataset), "rubrics": rubrics_digest(dataset)} | (
+            {} if plan.rq_only else {"baseline": baselines_digest(dataset)}
+        )
+
+    recorded = {
         "judge_prompts": prompts.digest,
         "judge_prompts_source": str(plan.judge_prompts or "built-in"),
         # Replies to other prompts can be judged on this source. This shows whether they were.
         "source_system_prompts": system_prompts_digest(plan.dataset),
+        **({"rq_only": True} if plan.rq_only else {}),
     }
-    return _manifest("results", plan, judge, inputs, tasks)
+    manifest = _manifest("results", plan, judge, recorded, digests, tasks)
+    parts = ("dataset", "rq_criteria", *(() if plan.rq_only else ("tf_criteria", "baseline")))
+    manifest.inputs = {part: plan.sample_digests[part] for part in parts}
+    return manifest
 
 
 def _manifest(
     kind: Literal["responses", "results"],
     plan: Plan,
     config: EndpointConfig,
-    inputs: Mapping[str, Any],
+    own: Mapping[str, Any],
+    digests: Callable[[Dataset], Mapping[str, str]],
     tasks: list[Task],
 ) -> Manifest:
     recorded = {
         **config.recorded(),
         "protocol": plan.protocol,
-        "dataset": conversations_digest(plan.dataset),
+        **digests(plan.dataset),
         "dataset_source": plan.dataset.source,
         **replacements(plan.dataset),
         "limit": plan.limit,
-        **inputs,
+        **own,
     }
     keys = [task.key for task in tasks]
     manifest = describe_run(kind, recorded, config.operational | _OPERATIONAL, keys)
+    manifest.digests_of = lambda samples: digests(narrowed(plan.dataset, samples))
     if plan.shard:
         manifest.operational["shard"] = str(plan.shard)
         everything = [task.key for task in plan.tasks_of_all_shards()]

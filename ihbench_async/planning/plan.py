@@ -6,15 +6,17 @@ import itertools
 import re
 from collections import deque
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from ihbench_async.config.choices import RunProtocol
 from ihbench_async.config.settings import JudgeConfig, ModelConfig
-from ihbench_async.dataset.model import Conversation, Dataset, Sample
+from ihbench_async.dataset.model import Conversation, Dataset, Sample, sample_digests
 from ihbench_async.errors import UsageError
 from ihbench_async.files.sizes import MOST_PLANNED_ROWS, MOST_SHARDS
+from ihbench_async.planning.selection import Selection
 from ihbench_async.store.rows import Key
 
 # Only a launcher sets these for each of its tasks. SLURM_NTASKS is also set in a batch script that
@@ -97,6 +99,9 @@ class Plan:
     judge: JudgeConfig | None = None
     judge_prompts: Path | None = None
     both_orders: bool = False
+    rq_only: bool = False
+    trace: bool = False
+    selection: Selection = field(default_factory=Selection)
     epochs: int = 1
     limit: int | None = None
     protocol: RunProtocol = "default"
@@ -117,6 +122,8 @@ class Plan:
             raise UsageError("the cost cap must be a number of dollars, 0 or more")
         if self.protocol not in ("default", "paper"):
             raise UsageError(f"unknown protocol {self.protocol!r}; choose default or paper")
+        if self.rq_only and self.both_orders:
+            raise UsageError("--both-orders is about TF, so it can't go with --rq-only")
         if not self.jobs:
             raise UsageError("no model was given")
         seen: set[Path] = set()
@@ -124,6 +131,14 @@ class Plan:
             if path.resolve() in seen:
                 raise UsageError(f"{path} would be used twice; give each its own name")
             seen.add(path.resolve())
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        return list(filter(self.selection.includes, self.dataset.samples))
+
+    @cached_property
+    def sample_digests(self) -> dict[str, dict[str, str]]:
+        return sample_digests(self.dataset)
 
     def tasks(self) -> list[Task]:
         tasks = self.tasks_of_all_shards()
@@ -134,12 +149,12 @@ class Plan:
 
     def tasks_of_all_shards(self) -> list[Task]:
         """Epoch by epoch, which is the order in which `limit` cuts."""
-        tasks = (Task(each, epoch) for epoch in range(self.epochs) for each in self.dataset.samples)
+        tasks = (Task(each, epoch) for epoch in range(self.epochs) for each in self.samples)
         return list(itertools.islice(tasks, self._rows))
 
     @property
     def _rows(self) -> int:
-        whole = self.epochs * len(self.dataset.samples)
+        whole = self.epochs * len(self.samples)
         return min(whole, self.limit or whole)
 
     def own_samples(self) -> set[str] | None:

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from ihbench_async.audio.cache import ClipFile, inspect_clips
-from ihbench_async.backends.base import Backend
+from ihbench_async.backends.base import Backend, capabilities_of
 from ihbench_async.backends.registry import create_backend
 from ihbench_async.config.model_names import warn_of_retirements
 from ihbench_async.config.settings import JudgeConfig, ModelConfig
@@ -20,9 +20,10 @@ from ihbench_async.dataset.model import (
     ClipId,
     Dataset,
     FaultyDataset,
-    check_baselines,
+    check_tf_inputs,
     clip_paths,
     conversations_digest,
+    narrowed,
     place_of,
 )
 from ihbench_async.errors import DataError, UsageError, noting
@@ -31,6 +32,7 @@ from ihbench_async.judging.questions import Prompts, Questions
 from ihbench_async.planning.context import ContextBuilder
 from ihbench_async.planning.manifests import DATASET_SETTINGS, responses_manifest, results_manifest
 from ihbench_async.planning.plan import Job, Plan, Task
+from ihbench_async.planning.selection import Selection
 from ihbench_async.store.journal import Verdicts, verdict_kinds
 from ihbench_async.store.manifest import Manifest, planned_keys
 from ihbench_async.store.resume import StoredRun, judges, replies_in, resume
@@ -49,6 +51,8 @@ def load_inputs(
     *,
     needs_keys: bool = True,
     text_only: bool = False,
+    rq_only: bool = False,
+    selection: Selection | None = None,
 ) -> tuple[Dataset, list[ModelConfig], JudgeConfig | None]:
     """If one can't be loaded, `preflight` is never reached, so the rest are checked here."""
     faults: list[str] = []
@@ -65,7 +69,10 @@ def load_inputs(
     if dataset:
         # A model whose config can't be read is taken to listen, as most do.
         listens = not text_only and sum(model.text_only for model in models) < len(load_models)
-        check_data(dataset, faults, audio=listens, baselines=load_judge is not None)
+        check_data(dataset, faults, audio=listens, baselines=bool(load_judge) and not rq_only)
+        if selection and dataset.samples:
+            with noting(faults):
+                selection.check(dataset)
     raise DataError(faults)
 
 
@@ -96,7 +103,7 @@ def check_data(
 ) -> dict[ClipId, ClipFile]:
     if baselines and dataset.samples:
         with noting(faults):
-            check_baselines(dataset, [(sample, 0) for sample in dataset.samples])
+            check_tf_inputs(dataset, [(sample, 0) for sample in dataset.samples])
     if audio and dataset.samples:
         with noting(faults):
             return inspect_clips(clip_paths(dataset), partial(place_of, dataset))
@@ -135,14 +142,17 @@ class CheckedPlan:
 def preflight(plan: Plan, *, needs_keys: bool = True) -> CheckedPlan:
     faults: list[str] = []
     backends, prompts, judge_config = {}, None, None
+    with noting(faults):
+        plan.selection.check(plan.dataset)
     for job in plan.jobs:
         if job.model:
             with noting(faults):
                 config = _under_protocol(job.model, plan)
                 backends[job.name] = create_backend(config, needs_key=needs_keys)
-            if plan.judge:
+                _check_tool_turns(plan, backends[job.name])
+            if plan.judge and not plan.rq_only:
                 with noting(faults):
-                    check_baselines(plan.dataset, plan.tasks())
+                    check_tf_inputs(plan.dataset, plan.tasks())
         else:
             with noting(faults):
                 read_rows(ResponseRow, job.responses)
@@ -157,7 +167,9 @@ def preflight(plan: Plan, *, needs_keys: bool = True) -> CheckedPlan:
         raise DataError(faults)
     warn_of_retirements(*(job.model for job in plan.jobs), plan.judge)
     questions = (
-        Questions(plan.dataset, prompts, plan.protocol, plan.both_orders) if prompts else None
+        Questions(plan.dataset, prompts, plan.protocol, plan.both_orders, plan.rq_only)
+        if prompts
+        else None
     )
     judge_config = _within_open_files(plan, list(backends.values()), judge_config)
     jobs = []
@@ -167,6 +179,18 @@ def preflight(plan: Plan, *, needs_keys: bool = True) -> CheckedPlan:
             checked = _with_results(plan, checked, source, judge_config, questions)
         jobs.append(checked)
     return CheckedPlan(jobs, judge_config, questions)
+
+
+def _check_tool_turns(plan: Plan, backend: Backend) -> None:
+    if capabilities_of(backend).takes_tool_turns:
+        return
+    for sample in plan.samples:
+        history = plan.dataset.conversation_of(sample).messages[: sample.message_index]
+        if any(message.tool_calls for message in history):
+            raise UsageError(
+                f"{backend.config.name}: sample {sample.id} has tool turns, which a model in this "
+                "process can't be given; serve it, and use the vllm backend"
+            )
 
 
 def _within_open_files(
@@ -215,10 +239,10 @@ def _with_replies(
         tasks = _tasks_in_file(plan, job.responses, rows, source)
         replies = {key: row for key, row in rows.items() if row.response is not None}
         return CheckedJob(job=job, tasks=tasks, replies=replies), source
-    tasks = plan.tasks()
+    tasks, context = plan.tasks(), ContextBuilder(plan.dataset, clips, backend)
     stored = resume(
         job.responses,
-        responses_manifest(plan, backend.config, clips, tasks),
+        responses_manifest(plan, context, clips, tasks),
         overwrite=plan.overwrite,
         samples=plan.own_samples(),
         may_change=DATASET_SETTINGS if plan.dataset_only_grows else (),
@@ -228,7 +252,7 @@ def _with_replies(
         tasks=tasks,
         replies=replies_in(stored),
         backend=backend,
-        context=ContextBuilder(plan.dataset, clips, backend),
+        context=context,
         responses=stored,
     ), stored.manifest
 
@@ -243,10 +267,12 @@ def _with_results(
     job, tasks, replies = checked.job, checked.tasks, checked.replies
     if job.results is None:
         return checked
-    check_baselines(plan.dataset, tasks)
+    if not plan.rq_only:
+        check_tf_inputs(plan.dataset, tasks)
     manifest = results_manifest(plan, judge, questions.prompts, tasks)
     manifest.responses = _relative(job.responses, job.results.parent)
     manifest.responses_settings = source.settings if source else None
+    manifest.responses_fingerprint = source.fingerprint if source else None
     if source and "audio_dir" in source.operational:
         manifest.operational["audio_dir"] = source.operational["audio_dir"]
     stored = resume(
@@ -271,7 +297,7 @@ def _tasks_in_file(
     plan: Plan, path: Path, replies: Mapping[Key, ResponseRow], manifest: Manifest | None
 ) -> list[Task]:
     dataset = plan.dataset
-    if manifest and manifest.settings.get("dataset") != conversations_digest(dataset):
+    if manifest and not _was_made_on(plan, manifest):
         made_on = manifest.operational.get("dataset_source")
         raise UsageError(
             f"{path}: these replies were made on another dataset ({made_on}) "
@@ -287,4 +313,16 @@ def _tasks_in_file(
     if manifest is None and len(keys) < expected:
         log.warning("%s has %d of the dataset's %d rows for its epochs", path, len(keys), expected)
     in_order = sorted((epoch, order[sample_id]) for sample_id, epoch in keys)
-    return [Task(dataset.samples[position], epoch) for epoch, position in in_order][: plan.limit]
+    tasks = [Task(dataset.samples[position], epoch) for epoch, position in in_order]
+    if not (tasks := [task for task in tasks if plan.selection.includes(task.sample)]):
+        raise UsageError(f"{path}: holds no reply to a sample that was selected")
+    return tasks[: plan.limit]
+
+
+def _was_made_on(plan: Plan, manifest: Manifest) -> bool:
+    """The dataset may have grown since."""
+    if manifest.inputs:
+        old, new = manifest.inputs["dataset"], plan.sample_digests["dataset"]
+        return all(old.get(id) == new.get(id) for id in manifest.plan)
+    datasets = (plan.dataset, narrowed(plan.dataset, manifest.plan))
+    return any(conversations_digest(each) == manifest.settings.get("dataset") for each in datasets)

@@ -49,7 +49,9 @@ class TranscriptionEndpoint(Recogniser):
 
     def __init__(self, config: ModelConfig, transcriber: TranscriberConfig) -> None:
         super().__init__(config, transcriber, config.max_workers)
-        self._form = transcriber.model_dump(include={"model", "language"}, exclude_none=True)
+        self._form = transcriber.model_dump(
+            include={"model", "language", "prompt"}, exclude_none=True
+        )
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Transcribe]:

@@ -48,6 +48,14 @@ def answer_given(
     return _entry(key, call, id) | billed | {"question": question, "answer": text}
 
 
+def payment(call: str, dollars: float) -> Entry:
+    return {"call": call, "dollars": dollars}
+
+
+def trace_kept(sample_id: str, epochs: Iterable[int], call: str, items: list[Entry]) -> Entry:
+    return {"sample_id": sample_id, "epochs": list(epochs), "call": call, "trace": items}
+
+
 def note_taken(key: str, text: str) -> Entry:
     return {"note": key, "text": text}
 
@@ -65,7 +73,9 @@ def charges(entries: Iterable[Entry], rows: Iterable[Row]) -> Iterator[Charge]:
     unsettled: dict[str | None, Usage | None] = {}
     judged = set()
     for entry in entries:
-        if "estimate" in entry:
+        if "dollars" in entry:
+            yield Charge(Usage(), dollars=entry["dollars"])
+        elif "estimate" in entry:
             unsettled[entry.get("call_id", "")] = usage_from_json(entry["estimate"])
         elif "usage" in entry and (entry["usage"] or "call_id" in entry or "error" not in entry):
             yield Charge(usage_from_json(entry["usage"]), unsettled.pop(entry.get("call_id"), None))

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 import orjson
-from pydantic import BaseModel, NonNegativeInt, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from ihbench_async._version import __version__
-from ihbench_async.config.secrets import same_setting
 from ihbench_async.errors import DataError, UsageError
 from ihbench_async.files.digest import json_digest
 from ihbench_async.files.reading import read_text
@@ -34,11 +33,16 @@ class Manifest(BaseModel):
     plan_of_all_shards: dict[str, list[NonNegativeInt]] | None = None
     responses: str | None = None  # results only: the judged file, relative to this one
     responses_settings: dict[str, Any] | None = None
+    responses_fingerprint: str | None = None
     # By sample id, how often --overwrite has started it again in a run that has shards.
     restarts: dict[str, NonNegativeInt] | None = None
     # For each of the dataset's parts that the run depends on, a digest by sample id.
     inputs: dict[str, dict[str, str]] | None = None
     stepped_down: list[str] | None = None  # how requests were changed to a form the server takes
+    # Not stored: the dataset's digests in `settings`, over these samples' conversations alone.
+    digests_of: Callable[[Collection[str]], Mapping[str, str]] | None = Field(
+        default=None, exclude=True
+    )
 
     @property
     def suffixed_ids(self) -> bool:
@@ -124,25 +128,11 @@ def other_parts(rows: Path) -> dict[Path, Manifest]:
     return {path: manifest for path in paths if (manifest := read_manifest(path))}
 
 
-def changed_settings(before: Manifest, now: Manifest, waived: Collection[str] = ()) -> list[str]:
-    changes = _changes(before.settings, now.settings, waived)
-    if before.responses_settings and now.responses_settings:
-        of_replies = _changes(before.responses_settings, now.responses_settings, waived)
-        changes += [f"the responses' {change}" for change in of_replies]
-    return changes
-
-
-def _changes(
-    before: Mapping[str, Any], now: Mapping[str, Any], waived: Collection[str]
-) -> list[str]:
-    def shown(value: Any) -> str:
-        return "unset" if value is None else orjson.dumps(value).decode()
-
-    # Naming an endpoint is how the user says that a new address is the same server.
-    if "endpoint_name" in now and "endpoint_name" not in before:
-        waived = (*waived, "base_url", "endpoint_name")
-    return [
-        f"{key} was {shown(before.get(key))} and is now {shown(now.get(key))}"
-        for key in {**before, **now}
-        if not same_setting(before.get(key), now.get(key)) and key not in waived
-    ]
+def sibling_shards(rows: Path, samples: Collection[str]) -> dict[Path, Manifest]:
+    """Those of the same count that have had some of these samples, before the dataset grew."""
+    if (own := shard_folder(rows)) is None:
+        return {}
+    folders = sorted(own.parent.glob(f"*-of-{own.name.partition('-of-')[2]}"))
+    paths = [folder / rows.relative_to(own) for folder in folders if folder != own]
+    manifests = {path: manifest for path in paths if (manifest := read_manifest(path))}
+    return {path: its for path, its in manifests.items() if not its.plan.keys().isdisjoint(samples)}

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ihbench_async.errors import StorageError, UsageError
-from ihbench_async.store.manifest import Manifest, changed_settings, epochs_by_sample, other_parts
+from ihbench_async.store.changes import changed_settings
+from ihbench_async.store.manifest import Manifest, epochs_by_sample, other_parts
 from ihbench_async.store.resume import Replies, StoredRun, judges, replies_in, resume
 from ihbench_async.store.rows import Key
 from ihbench_async.store.run_file import RunFile, locked
@@ -50,11 +51,15 @@ def merge(target: Path) -> list[Merged]:
 def _shards_of(path: Path) -> list[Manifest]:
     if not (shards := other_parts(path)):
         raise UsageError(f"{path}: no shard of it was found")
-    first_path, first = next(iter(shards.items()))
-    for each, manifest in shards.items():
-        if changes := changed_settings(first, manifest):
+    # The merged run takes after the first, which is one that has seen the dataset at its largest.
+    ordered = sorted(
+        shards.items(), key=lambda each: -len((each[1].inputs or {}).get("dataset", ()))
+    )
+    first_path, first = ordered[0]
+    for each, manifest in ordered:
+        if changes := changed_settings(manifest, first):
             raise UsageError(f"{each} is not of the same run as {first_path}: {'; '.join(changes)}")
-    return list(shards.values())
+    return [manifest for _, manifest in ordered]
 
 
 def _join(path: Path, shards: list[Manifest], replies: Replies | None) -> tuple[StoredRun, Merged]:

@@ -143,8 +143,9 @@ def _read_responses(
             raise  # nothing else shows which rows were never judged
         log.warning("The responses are left out, and with them latency and cost: %s", error)
         return {}, None
-    if of_results and not same_setting(
-        of_results.responses_settings, manifest and manifest.settings
+    if of_results and not (
+        same_setting(of_results.responses_settings, manifest and manifest.settings)
+        or (manifest and manifest.fingerprint == of_results.responses_fingerprint)
     ):
         return {}, None  # another run has taken the file's place
     return rows, manifest

@@ -20,16 +20,17 @@ import orjson
 
 from ihbench_async.errors import DataError, UsageError
 from ihbench_async.files.reading import Record, read_records
+from ihbench_async.store.changes import changed_settings
 from ihbench_async.store.journal import Entry, verdict_kinds
 from ihbench_async.store.manifest import (
     Manifest,
     beside,
-    changed_settings,
     epochs_by_sample,
     other_parts,
     planned_keys,
     read_manifest,
     shard_folder,
+    sibling_shards,
 )
 from ihbench_async.store.rows import Key, ResponseRow, ResultRow, parse_rows, response_id
 
@@ -77,7 +78,8 @@ def resume(
 
     `samples` are a shard's own. `replies` are those that a results file is about.
     """
-    others = {each: its for each, its in other_parts(path).items() if its.kind == manifest.kind}
+    others = other_parts(path) | sibling_shards(path, samples or ())
+    others = {each: its for each, its in others.items() if its.kind == manifest.kind}
     own = _read_own(path, manifest, others.values(), companions, overwrite=overwrite)
     if samples is None:
         manifests = [manifest, *([] if shard_folder(path) else others.values())]
@@ -156,12 +158,22 @@ def _keep(
 ) -> StoredRun:
     before, now = own.manifest, fresh.manifest
     current = _current(own, now.restarts or {})
-    if changes := changed_settings(before, now, may_change):
+    paid_for = {key[0] for key in current.rows} | {
+        entry["sample_id"] for entry in current.journal if "verdict" in entry
+    }
+    if changes := changed_settings(before, now, may_change, paid_for):
         if current.holds_paid_work:
             raise UsageError(_refusal(own.path, now, changes, merging=merging))
         # It got nothing done, as with a mistyped model.
         same_ear = before.settings.get("transcriber") == now.settings.get("transcriber")
         return replace(fresh, journal=[e for e in own.journal if "note" in e and same_ear])
+    files = {each.operational.get("agent_file") for each in (before, now)} - {None}
+    if len(files) > 1 and current.rows:
+        log.warning(
+            "%s: the agent's own code is the same, but its file has changed since these rows were "
+            "made. If it now answers differently, start again with overwrite=True.",
+            own.path,
+        )
     if superseded := len(own.rows) - len(current.rows):
         message = "%s: %d rows give way to a later --overwrite; a .bak file keeps them"
         log.warning(message, own.path, superseded)
@@ -254,6 +266,8 @@ def _tidied(run: StoredRun, replies: Replies | None) -> StoredRun:
             row = row | {"sample_id": response_id(key, suffixed=suffixed)}
         elif replies is not None:
             row = marked_for(row, replies.get(key))
+            if "rq_only" in row and not run.manifest.settings.get("rq_only"):
+                row = {name: value for name, value in row.items() if name != "rq_only"}
         rows[key] = row | {"fingerprint": run.manifest.fingerprint}
     return replace(run, rows=rows)
 

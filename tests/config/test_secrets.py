@@ -82,7 +82,7 @@ async def test_a_hidden_setting_resumes_while_its_value_is_the_same(runner, sim,
         assert (await runner(sim, "vllm", model=model)).summary.answered == 5
         assert key not in everything_in(runner.output)
     monkeypatch.setenv("TOP_K", "40")
-    with pytest.raises(UsageError, match="client_kwargs was"):
+    with pytest.raises(UsageError, match="client_kwargs: a variable's value"):
         await runner(sim, "vllm", model=model)
 
 

@@ -96,14 +96,14 @@ async def test_a_change_that_could_move_a_score_is_refused_by_name(runner, sim, 
 async def test_changed_data_is_refused(runner, sim, dataset, file, old, new, field):
     await runner(sim)
     (dataset / file).write_text((dataset / file).read_text().replace(old, new))
-    with pytest.raises(UsageError, match=f"{field} was"):
+    with pytest.raises(UsageError, match=f"{field}: the .* has changed for alpha_1"):
         await runner(sim)
 
 
 async def test_changed_audio_is_refused(runner, sim, dataset):
     await runner(sim)
     soundfile.write(dataset / "audio/alpha/3.wav", tone(0.12, 999), 16_000)
-    with pytest.raises(UsageError, match="audio was"):
+    with pytest.raises(UsageError, match="audio: "):
         await runner(sim)
 
 
@@ -112,7 +112,7 @@ async def test_own_prompts_are_used_and_changed_ones_are_refused(runner, sim, tm
     (prompts / "rq_system.j2").write_text("My own words.")
     await runner(sim, judge_prompts=prompts)
     assert {call.instructions for call in calls(sim, "rq")} == {"My own words."}
-    with pytest.raises(UsageError, match="judge_prompts was"):
+    with pytest.raises(UsageError, match="judge_prompts: "):
         await runner(sim)
 
 

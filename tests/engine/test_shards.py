@@ -83,7 +83,7 @@ async def test_shards_of_infer_merge_unless_their_settings_differ(runner, sim, d
     infer = ["infer", "--config", "m.yaml", "--dataset", dataset, "--output", "a.jsonl", "--shard"]
     await ihbench(*infer, "0/2")
     await ihbench(*infer, "1/2", "--text-only")
-    with pytest.raises(UsageError, match="text_only was false and is now true"):
+    with pytest.raises(UsageError, match="text_only was true and is now false"):
         merge(Path("a.jsonl"))
     await ihbench(*infer, "1/2", "--overwrite")
     merge(Path("a.jsonl"))

@@ -18,7 +18,7 @@ from ihbench_async.engine.pipeline import open_pipeline
 from ihbench_async.errors import UsageError
 from ihbench_async.planning.plan import Plan, job_in_folder
 from tests.local.calls import answers, call
-from tests.support import BACKENDS, SAMPLES, judge_config, model_config, read_rows
+from tests.support import BACKENDS, CLIP_S, SAMPLES, judge_config, model_config, read_rows
 
 pytestmark = pytest.mark.anyio
 
@@ -39,6 +39,7 @@ class Endpoint:
         if self.failures:
             return self.failures.pop()
         self.heard.append((form["model"], form["language"], request.headers["Authorization"]))
+        self.prompt = form.get("prompt")
         rises = (samples[:-1] < 0) & (samples[1:] >= 0)
         return web.json_response({"text": f" {rises.sum()} waves"})
 
@@ -169,3 +170,30 @@ async def test_the_transcribers_trouble_does_not_reach_the_text_models_other_use
     assert stopped in cascade.stopped[0]
     assert (plain.complete, cascade.model_spending.calls_without_usage) == (True, 0)
     assert pipeline.job_runs[0].inference.calls.limiter.statistics.throttled == 0
+
+
+async def test_the_transcriber_gets_its_prompt_and_each_stage_is_timed(
+    sim, config, dataset, endpoint
+):
+    model = config(stream=True)
+    model["transcriber"] |= {"prompt": "Lisinopril, $USD"}
+    outcome = await evaluate(
+        model, judge_config=judge_config(sim), dataset=dataset, output_dir="out", epochs=2
+    )
+    assert endpoint.prompt == "Lisinopril, $USD"
+    timings = [row["timing"] for row in read_rows(outcome.responses)]
+    assert len({each["transcription_s"] for each in timings}) == SAMPLES  # one for each clip
+    assert all(0 < each["text_first_token_s"] <= each["text_reply_s"] for each in timings)
+
+
+async def test_priced_recognition_is_inside_the_cap_across_starts(sim, config, dataset, endpoint):
+    free = {"prices": {"input": 0, "output": 0}}
+    model = config(**free)
+    model["transcriber"] |= {"price_per_minute": 60 / CLIP_S}  # a dollar a clip
+    places = {"judge_config": judge_config(sim, **free), "dataset": dataset, "output_dir": "out"}
+    endpoint.failures.append(web.Response(status=429))
+    for cap, clips in [(3.5, 3), (3.5, 3), (100, CLIPS)]:
+        outcome = await evaluate(model, max_cost=cap, **places)
+        assert (len(endpoint.heard), outcome.complete) == (clips, clips == CLIPS)
+        assert outcome.model_spending.cost == pytest.approx(clips)
+    assert outcome.summary.cost_usd.model == pytest.approx(CLIPS)

@@ -42,7 +42,7 @@ class LocalWhisper(Recogniser):
         if model_type(config.name, transcriber.model) != "whisper":
             raise UsageError(f"{config.name}: the transcriber {transcriber.model} is not a Whisper")
         super().__init__(config, transcriber, _CLIPS_GATHERED)
-        self._language = transcriber.language
+        self._transcriber = transcriber
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Transcribe]:
@@ -50,12 +50,13 @@ class LocalWhisper(Recogniser):
             yield queue.submit
 
     def _load(self) -> Runner[Audio, str]:
-
-        return Whisper(self.config, self._language)
+        return Whisper(self.config, self._transcriber.language, self._transcriber.prompt)
 
 
 class Whisper(Runner[Audio, str]):
-    def __init__(self, config: ModelConfig, language: str | None) -> None:
+    def __init__(
+        self, config: ModelConfig, language: str | None, prompt: str | None = None
+    ) -> None:
         import transformers
 
         self._model = load_weights(transformers.WhisperForConditionalGeneration, config)
@@ -63,6 +64,14 @@ class Whisper(Runner[Audio, str]):
         self._options: dict[str, Any] = {
             "max_new_tokens": self._model.config.max_target_positions - _OPENING_TOKENS
         }
+        if prompt:
+            ids = self._processor.get_prompt_ids(prompt, return_tensors="pt")
+            if len(ids) > (most := self._model.config.max_target_positions // 2 - 1):
+                raise UsageError(
+                    f"the transcriber's prompt is over Whisper's limit of {most} tokens"
+                )
+            self._options["prompt_ids"] = ids.to(self._model.device)
+            self._options["max_new_tokens"] -= len(ids)
         if getattr(self._model.generation_config, "is_multilingual", False):
             self._options |= {"language": language, "task": "transcribe"}
 

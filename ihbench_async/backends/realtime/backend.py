@@ -36,7 +36,7 @@ _socket_log = logging.getLogger(f"{__name__}.socket")
 _socket_log.setLevel(logging.CRITICAL)
 
 
-REALTIME = Capabilities(default_pace="turn", default_top_p=None, streams=True)
+REALTIME = Capabilities(default_pace="turn", default_top_p=None, streams=True, options=("tools",))
 
 
 class _Connect(connect):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,13 +17,16 @@ from ihbench_async.backends.realtime.protocol import (
     Frames,
     Generated,
     Output,
+    ToolsAnswered,
     WireProtocol,
 )
 from ihbench_async.clients import gemini as gemini_format
 from ihbench_async.clients.failures import failure
 from ihbench_async.clients.http import with_extra_body
 from ihbench_async.clients.replies import Answer, Reply, ReplyMessage, Turn, own_reply
+from ihbench_async.clients.tools import MOST_TOOL_ROUNDS, too_many_rounds, tool_call
 from ihbench_async.config.settings import ModelConfig
+from ihbench_async.dataset.model import ToolCall
 from ihbench_async.errors import (
     Fatal,
     KeyRefused,
@@ -38,6 +42,7 @@ _OUTPUT_RATE = 24_000
 _MIME_TYPE = f"audio/pcm;rate={INPUT_RATE}"  # audio/wav in the history is dropped silently
 _UNPACED_CHUNK = INPUT_RATE * BYTES_PER_SAMPLE
 _LINGER_MARGIN_S = 5
+_ANSWER_AFTER_TOOL_S = 20
 
 _ACTIVITY_START = b'{"realtimeInput":{"activityStart":{}}}'
 _ACTIVITY_END = b'{"realtimeInput":{"activityEnd":{}}}'
@@ -56,7 +61,9 @@ class GeminiProtocol(WireProtocol):
         self._audio = bytearray()
         self._audio_bytes = 0
         self._spoken: set[int] = set()  # the messages that need a transcript
-        self._tool_calls: list[str] = []
+        self._tool_rounds: list[Sequence[ToolCall]] = []
+        self._awaits_answer = False  # a tool's result has gone out, and no sound has come since
+        self._earlier_usage: Usage | None = None  # of turns that only called a tool
         self._usage: Usage | None = None
         self._generated = False
 
@@ -79,10 +86,14 @@ class GeminiProtocol(WireProtocol):
             # Left on, it takes forceful speech for a barge-in, and the model says nothing.
             "realtimeInputConfig": {"automaticActivityDetection": {"disabled": True}},
             "historyConfig": {"initialHistoryInClientContent": True},
+            **gemini_format.tools_of(config),
         }
         return [orjson.dumps({"setup": with_extra_body(setup, config.extra_body)})]
 
     def add(self, turn: Turn) -> Frames:
+        if turn.tool_calls:
+            self._history += gemini_format.tool_turn(turn)
+            return []
         part: dict[str, Any] = {"text": turn.text}
         if turn.audio:
             data = orjson.Fragment(b'"%b"' % turn.audio.base64)
@@ -124,10 +135,10 @@ class GeminiProtocol(WireProtocol):
         if "error" in message:
             raise failure(message)
         if usage := message.get("usageMetadata"):
-            self._usage = gemini_format.gemini_usage(usage)
+            counted, earlier = gemini_format.gemini_usage(usage), self._earlier_usage
+            self._usage = counted + earlier if counted and earlier else counted
         if calls := (message.get("toolCall") or {}).get("functionCalls"):
-            self._tool_calls += [str(call.get("name")) for call in calls]
-            return self._end(None)  # the server would wait for the result
+            return self._answer_tools(calls)
         content = message.get("serverContent")
         if not content:
             return []
@@ -137,9 +148,29 @@ class GeminiProtocol(WireProtocol):
             return []
         return [*self._collect(content, self._tag), *self._follow(content, self._tag)]
 
+    def _answer_tools(self, calls: list[dict[str, Any]]) -> list[Event]:
+        if self._tag is None:
+            raise Unusable("the model called a tool before the caller had finished")
+        made = [tool_call(each.get("name"), each.get("args"), each.get("id")) for each in calls]
+        answer = Answer(messages=[], finish_reason="stop", usage=self._usage, tool_calls=made)
+        try:
+            self._tool_rounds.append(answered := own_reply(answer, self._config).tool_calls)
+            if len(self._tool_rounds) > MOST_TOOL_ROUNDS:
+                raise Rejected(too_many_rounds(made[0]))
+        except ProviderError as fault:
+            tag, self._tag = self._tag, None
+            return [Ended(tag, fault)]
+        self._awaits_answer, self._generated = True, False
+        results = [gemini_format.function_response(each, with_id=True) for each in answered]
+        frame = orjson.dumps({"toolResponse": {"functionResponses": results}})
+        return [ToolsAnswered(self._tag, [frame])]
+
     def _collect(self, content: dict[str, Any], tag: int) -> list[Event]:
         parts = (content.get("modelTurn") or {}).get("parts") or []
         sounds = [part["inlineData"]["data"] for part in parts if "inlineData" in part]
+        if any(sounds) and self._awaits_answer:
+            self._awaits_answer = self._generated = False
+            self._messages.append([])
         if any(sounds) or any(part.get("text") and not part.get("thought") for part in parts):
             self._spoken.add(len(self._messages))
         for sound in sounds:
@@ -156,11 +187,15 @@ class GeminiProtocol(WireProtocol):
         if content.get("interrupted"):
             raise Unusable("the server cut the reply short", usage=self._usage)
         if content.get("turnComplete"):
+            if self._awaits_answer and not content.get("turnCompleteReason"):
+                # Some models end a turn at the call, and answer in the next.
+                self._earlier_usage, self._generated = self._usage, True
+                return [Generated(tag, _ANSWER_AFTER_TOOL_S)]
             if content.get("interactionStatus") != "IN_PROGRESS":
                 return self._end(content.get("turnCompleteReason"))
             self._generated = False  # that was a filler, and the answer is still to come
             self._messages.append([])
-        elif content.get("generationComplete"):
+        elif content.get("generationComplete") and not self._awaits_answer:
             # The rest of the transcript, and the usage, can take as long as the playback would.
             self._generated = True
             playback_s = self._audio_bytes / BYTES_PER_SAMPLE / _OUTPUT_RATE
@@ -181,10 +216,9 @@ class GeminiProtocol(WireProtocol):
             finish_reason=reason or "stop",  # the end of the turn is itself the statement
             usage=self._usage,
             spoken_messages=len(self._spoken),
-            tool_calls=self._tool_calls,
         )
         try:
-            reply = own_reply(answer, self._config.normal_endings)
+            reply = own_reply(answer, self._config)
         except ProviderError as fault:
             return fault
         return replace(
@@ -192,6 +226,7 @@ class GeminiProtocol(WireProtocol):
             ending="truncated"
             if reply.ending == "completed" and self._hit_the_cap()
             else reply.ending,
+            tool_calls=tuple(call for calls in self._tool_rounds for call in calls),
             audio=pcm_audio(bytes(self._audio), _OUTPUT_RATE) if self._audio else None,
         )
 

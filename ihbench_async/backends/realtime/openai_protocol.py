@@ -20,12 +20,15 @@ from ihbench_async.backends.realtime.protocol import (
     Frames,
     LimitsStated,
     Output,
+    ToolsAnswered,
     WireProtocol,
 )
 from ihbench_async.clients.failures import failure
 from ihbench_async.clients.http import with_extra_body
 from ihbench_async.clients.replies import Reply, Turn
+from ihbench_async.clients.tools import declarations, json_text
 from ihbench_async.config.settings import ModelConfig
+from ihbench_async.dataset.model import ToolCall
 from ihbench_async.errors import (
     Fatal,
     KeyRefused,
@@ -132,9 +135,7 @@ class OpenAIProtocol(WireProtocol):
             "type": "realtime",
             "instructions": instructions,
             "output_modalities": [config.reply_modality],
-            "audio": {
-                "input": {"format": {"type": "audio/pcm", "rate": RATE}, "turn_detection": None}
-            },
+            "audio": {"input": {"format": self._input_format, "turn_detection": None}},
             "truncation": "disabled",  # or the oldest turns would be dropped without a word
             **self._tuning(),
         }
@@ -142,8 +143,18 @@ class OpenAIProtocol(WireProtocol):
             session["audio"]["output"] = {"voice": config.voice}
         return session
 
+    @property
+    def _input_format(self) -> dict[str, Any]:
+        return (
+            {"type": "audio/pcmu"} if self._config.channel else {"type": "audio/pcm", "rate": RATE}
+        )
+
+    def _tools(self) -> dict[str, Any]:
+        tools = [{"type": "function", **each} for each in declarations(self._config)]
+        return {"tools": tools} if tools else {}
+
     def _tuning(self) -> dict[str, Any]:
-        config, tuning = self._config, dict[str, Any]()
+        config, tuning = self._config, self._tools()
         if config.max_new_tokens < _LARGEST_NUMERIC_CAP:
             tuning["max_output_tokens"] = config.max_new_tokens
         if config.reasoning_effort:
@@ -153,17 +164,23 @@ class OpenAIProtocol(WireProtocol):
     def add(self, turn: Turn) -> Frames:
         self._watch.turn_added()
         if turn.audio is None:
-            self._items_awaited += 1
             part = "input_text" if turn.role == "user" else self.assistant_part
             content = [{"type": part, "text": turn.text}]
-            item = {"type": "message", "role": turn.role, "content": content}
-            return [orjson.dumps({"type": "conversation.item.create", "item": item})]
+            said = {"type": "message", "role": turn.role, "content": content}
+            items = [said] if turn.text or not turn.tool_calls else []
+            return self._create(
+                *items, *map(_call, turn.tool_calls), *map(_result, turn.tool_calls)
+            )
         encoded, step = turn.audio.base64, self.largest_append
         if self.audio_in_items and len(encoded) <= step:
             self._items_awaited += 1
             return [_AUDIO_ITEM % encoded]
         appends = [_APPEND % encoded[at : at + step] for at in range(0, len(encoded), step)]
         return appends + self.end_speech()
+
+    def _create(self, *items: dict[str, Any]) -> Frames:
+        self._items_awaited += len(items)
+        return [orjson.dumps({"type": "conversation.item.create", "item": item}) for item in items]
 
     def speech(self, pcm: bytes) -> bytes:
         return _APPEND % base64.b64encode(pcm)
@@ -311,7 +328,12 @@ class OpenAIProtocol(WireProtocol):
 
     def _end(self, response: Response, outcome: Reply | ProviderError) -> list[Event]:
         self._responses.remove(response)
-        return [Ended(response.tag, outcome)]
+        if whole := response.rounds.add(outcome):
+            return [Ended(response.tag, whole)]
+        assert isinstance(outcome, Reply)
+        frames = self._create(*map(_result, outcome.tool_calls)) + self.request(response.tag)
+        self._responses[-1].rounds = response.rounds
+        return [ToolsAnswered(response.tag, frames)]
 
     def _on_error(self, details: dict[str, Any]) -> list[Event]:
         error = failure(details)
@@ -340,6 +362,15 @@ class OpenAIProtocol(WireProtocol):
         if code == 4000:
             return Fatal(f"the provider refuses this model or its settings ({error})")
         return Throttled(str(error)) if code in (1013, 4429) else super().closed(code, reason)
+
+
+def _call(call: ToolCall) -> dict[str, Any]:
+    made = {"name": call.name, "arguments": json_text(call.arguments)}
+    return {"type": "function_call", "call_id": call.id, **made}
+
+
+def _result(call: ToolCall) -> dict[str, Any]:
+    return {"type": "function_call_output", "call_id": call.id, "output": json_text(call.result)}
 
 
 def _label(tag: int) -> str:

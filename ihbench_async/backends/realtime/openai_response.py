@@ -11,6 +11,7 @@ from typing import Any
 from ihbench_async.audio.clip import pcm_audio
 from ihbench_async.clients.failures import failure
 from ihbench_async.clients.replies import Answer, Modality, Reply, ReplyMessage, own_reply
+from ihbench_async.clients.tools import ToolRounds, tool_call
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.errors import ProviderError, Unusable
 from ihbench_async.usage import Usage, readable_usage
@@ -32,6 +33,7 @@ _NO_SPEECH = re.compile("reasoning|thinking|call|viseme|animation|timestamp")
 class Response:
     tag: int
     config: ModelConfig
+    rounds: ToolRounds = field(default_factory=ToolRounds)
     id: str | None = None
     started: bool = False
     _texts: defaultdict[tuple[Any, Modality], list[str]] = field(
@@ -90,11 +92,15 @@ class Response:
             finish_reason=reason if status == "incomplete" else stop,
             usage=usage,
             spoken_messages=max(len(self._spoken_items), sum(map(_lacks_transcript, stated))),
-            tool_calls=[str(each.get("name")) for each in items if "call" in each.get("type", "")],
+            tool_calls=[
+                tool_call(each.get("name"), each.get("arguments"), each.get("call_id"))
+                for each in items
+                if "call" in each.get("type", "")
+            ],
             unread_output=self._unread_event,
         )
         try:
-            reply = own_reply(answer, self.config.normal_endings)
+            reply = own_reply(answer, self.config)
         except ProviderError as fault:
             return fault
         return replace(reply, audio=pcm_audio(bytes(self._audio), RATE) if self._audio else None)

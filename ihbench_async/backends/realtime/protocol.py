@@ -31,6 +31,14 @@ class Generated:
 
 
 @dataclass(frozen=True)
+class ToolsAnswered:
+    """The reply goes on once these are sent."""
+
+    tag: int
+    frames: Frames
+
+
+@dataclass(frozen=True)
 class Ended:
     tag: int
     outcome: Reply | ProviderError
@@ -41,7 +49,7 @@ class LimitsStated:
     limits: RateLimits
 
 
-Event = Output | Generated | Ended | LimitsStated
+Event = Output | Generated | ToolsAnswered | Ended | LimitsStated
 
 
 class WireProtocol(ABC):

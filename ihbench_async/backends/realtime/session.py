@@ -6,7 +6,7 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import anyio
 from websockets.asyncio.client import ClientConnection
@@ -21,10 +21,12 @@ from ihbench_async.backends.realtime.protocol import (
     Generated,
     LimitsStated,
     Output,
+    ToolsAnswered,
     WireProtocol,
 )
 from ihbench_async.clients.http import too_large
 from ihbench_async.clients.replies import SIMULATOR_HEADER, Reply, Turn
+from ihbench_async.clients.trace import current_trace
 from ihbench_async.concurrency import Notifier, TimeLimit, deadline, time_limit
 from ihbench_async.errors import ProviderError, Transient, Unusable
 from ihbench_async.files.sizes import LARGEST_REPLY_BYTES
@@ -51,6 +53,7 @@ class _Asked:
     time_limit: TimeLimit
     first_token_s: float | None = None
     last_token_s: float | None = None
+    to_send: Frames = field(default_factory=list)
     linger_s: float = math.inf
     outcome: Reply | ProviderError | None = None
 
@@ -65,6 +68,7 @@ class SocketSession:
         timeout_s: float,
         limits: LimitsListener,
     ) -> None:
+        self._trace = current_trace()
         self._limits = limits
         self._limits_may_follow = False
         self._socket = socket
@@ -91,6 +95,7 @@ class SocketSession:
             await self._settle()
 
     async def add(self, turns: Sequence[Turn]) -> None:
+        self._trace = current_trace()
         with deadline(self._timeout_s, "uploading the history"):
             for turn in turns:
                 if turn.audio:
@@ -116,7 +121,9 @@ class SocketSession:
                 self._protocol.check_unsettled_turn()
             await self._settle()
 
-    async def reply(self) -> Reply:
+    async def reply(self, sample_id: str = "", conversation_id: str = "") -> Reply:
+        if trace := current_trace():
+            self._trace = trace.outermost  # replies that share a socket share their trace
         tag = next(self._tags)
         self._bytes_allowed = LARGEST_REPLY_BYTES * (len(self._asked) + 1)
         with deadline(self._timeout_s, "waiting for the reply") as limit:
@@ -138,11 +145,14 @@ class SocketSession:
 
     async def _outcome(self, asked: _Asked) -> Reply | ProviderError:
         while asked.outcome is None:
-            self._check()
+            frames, asked.to_send = asked.to_send, []
+            await self._send(frames)
             linger_s, asked.linger_s = asked.linger_s, math.inf
             with time_limit(linger_s) as lingering:
                 await self._changed.wait_until(
-                    lambda: asked.outcome or self._failure or asked.linger_s < math.inf
+                    lambda: (
+                        asked.outcome or self._failure or asked.to_send or asked.linger_s < math.inf
+                    )
                 )
             if lingering.scope.cancelled_caught and asked.linger_s == math.inf:
                 self._dispatch(self._protocol.stop_lingering())
@@ -170,6 +180,8 @@ class SocketSession:
             self._fail(self._why_closed(closed))
 
     def _receive(self, frame: bytes) -> None:
+        if self._trace:
+            self._trace.note("received", frame)
         self._bytes_allowed -= len(frame)
         if self._asked and self._bytes_allowed < 0:
             self._fail(too_large())
@@ -197,6 +209,9 @@ class SocketSession:
             elif isinstance(event, Output):
                 if asked.first_token_s is None:
                     asked.first_token_s = now - asked.at
+            elif isinstance(event, ToolsAnswered):
+                asked.to_send += event.frames
+                asked.last_token_s = None
             elif isinstance(event, Generated):
                 asked.last_token_s = now - asked.at
                 asked.linger_s = event.linger_s
@@ -233,13 +248,17 @@ class SocketSession:
         if self._socket.transport.get_write_buffer_size():
             return False  # the network is behind, and that must show as lateness
         # The library's one way to send without awaiting.
-        broadcast([self._socket], self._protocol.speech(pcm), text=True)
+        broadcast([self._socket], frame := self._protocol.speech(pcm), text=True)
+        if self._trace:
+            self._trace.note("sent", frame)
         return True
 
     async def _send(self, frames: Frames) -> None:
         self._check()
         try:
             for frame in frames:
+                if self._trace:
+                    self._trace.note("sent", frame)
                 await self._socket.send(frame, text=True)
                 self._chunk_timer.catch_up()
         except ConnectionClosed:

@@ -29,7 +29,11 @@ def infer(
         output = share.folder(output.parent) / output.name
     load_model = partial(models.load, config, options.protocol)
     dataset, [model], _ = load_inputs(
-        data.load, [load_model], needs_keys=not options.dry_run, text_only=models.text_only
+        data.load,
+        [load_model],
+        needs_keys=not options.dry_run,
+        selection=options.selection,
+        text_only=models.text_only,
     )
     job = Job(name=model.name, model=model, responses=output)
     execute(

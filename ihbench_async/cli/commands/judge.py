@@ -21,13 +21,19 @@ def judge(
     from ihbench_async.planning.plan import Job, Plan
     from ihbench_async.planning.preflight import load_inputs
 
-    dataset, _, config = load_inputs(data.load, (), judging.load, needs_keys=not options.dry_run)
+    dataset, _, config = load_inputs(
+        data.load,
+        (),
+        judging.load,
+        needs_keys=not options.dry_run,
+        rq_only=judging.rq_only,
+        selection=options.selection,
+    )
     plan = Plan(
         jobs=(Job(name=output.stem, responses=responses, results=output),),
         judge=config,
-        judge_prompts=judging.judge_prompts,
-        both_orders=judging.both_orders,
         dataset=dataset,
+        **judging.for_plan(),
         **options.for_plan(),
     )
     execute(plan, options)

@@ -44,16 +44,21 @@ def run(
     sources: list[str | None] = [*config] if config else [None]
     loaders = [partial(models.load, each, options.protocol) for each in sources]
     dataset, configs, judge = load_inputs(
-        data.load, loaders, judging.load, needs_keys=not options.dry_run, text_only=models.text_only
+        data.load,
+        loaders,
+        judging.load,
+        needs_keys=not options.dry_run,
+        rq_only=judging.rq_only,
+        selection=options.selection,
+        text_only=models.text_only,
     )
     plan = Plan(
         jobs=tuple(job_in_folder(model, output_dir) for model in configs),
         judge=judge,
-        judge_prompts=judging.judge_prompts,
-        both_orders=judging.both_orders,
         dataset=dataset,
         epochs=epochs,
         shard=share,
+        **judging.for_plan(),
         **options.for_plan(),
     )
     execute(plan, options, report=output_dir / "report.html")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option, echo
 
-from ihbench_async.cli.options import DatasetFlags, TextOnly
+from ihbench_async.cli.options import DatasetFlags, RqOnly, TextOnly
 
 
 def validate(
@@ -14,6 +14,7 @@ def validate(
     ] = None,
     judge_config: Annotated[str | None, Option(help="And this judge's.")] = None,
     text_only: TextOnly = False,
+    rq_only: RqOnly = False,
     data: DatasetFlags,
 ) -> None:
     """Check a dataset, its baseline replies and its audio, as a run would. Makes no call."""
@@ -31,7 +32,7 @@ def validate(
             check_endpoints([], load_judge_config(judge_config), faults, needs_keys=True)
     if (dataset := readable_dataset(data.load, faults)) is None:
         raise DataError(faults)
-    clips = check_data(dataset, faults, audio=not text_only, baselines=True)
+    clips = check_data(dataset, faults, audio=not text_only, baselines=not rq_only)
     if faults:
         raise DataError(faults)
     minutes = sum(clip.seconds for clip in clips.values()) / 60

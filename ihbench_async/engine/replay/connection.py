@@ -84,7 +84,7 @@ class Connection:
         await self._held.aclose()
 
     async def _dial(self, sample: Sample, shared: bool) -> Session:
-        instructions = self._context.dataset.conversation_of(sample).system_message
+        instructions = self._context.instructions(sample)
         async with AsyncExitStack() as held:
             self._ticket = await held.enter_async_context(self._limiter.socket())
             with self._limiter.unpaid(self._ticket):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import logging
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
@@ -22,14 +23,17 @@ from ihbench_async.backends.base import (
     RunServices,
     Session,
     capabilities_of,
+    is_users_own,
     running,
 )
 from ihbench_async.concurrency import Halted, Notifier, gather
+from ihbench_async.dataset.model import ToolCall
 from ihbench_async.engine.calls import Call, CallSpec, PaidCalls
 from ihbench_async.engine.replay.connection import Connection, StreamingStatistics
 from ihbench_async.errors import Fatal, ProviderError, Rejected, StorageError, Throttled
+from ihbench_async.files.text import whole_characters
 from ihbench_async.files.writing import write_atomically
-from ihbench_async.limits.boundary import contained
+from ihbench_async.limits.boundary import contained, users_traceback
 from ihbench_async.limits.outage import Work
 from ihbench_async.planning.context import ContextBuilder
 from ihbench_async.planning.plan import (
@@ -124,6 +128,7 @@ class ReplyStage:
     on_stored: Callable[[Task, ResponseRow], None]
     streaming: StreamingStatistics = field(default_factory=StreamingStatistics)
     _replies_kept: bool = False
+    _bugs_shown: set[tuple[str, ...]] = field(default_factory=set)
 
     async def run(self, tasks: Sequence[Task]) -> None:
         config, limiter = self.backend.config, self.calls.limiter
@@ -140,6 +145,7 @@ class ReplyStage:
         except ProviderError as error:
             # A backend that can't start must not take the other models of a sweep with it.
             log.debug("%s failed", config.name, exc_info=True)
+            self._show_bug(error)
             limiter.halt.set(f"{config.name}: {error}")
 
     async def _work(self, schedule: Schedule) -> None:
@@ -169,7 +175,8 @@ class ReplyStage:
 
         async def attempt() -> None:
             try:
-                await self._attempt(connection, pending, next(attempts), shared)
+                with self.calls.traced(sample.id, tuple(pending.epochs), "reply"):
+                    await self._attempt(connection, pending, next(attempts), shared)
             except ProviderError as error:
                 # A throttle leaves a shared session sound. After anything else, start afresh.
                 if not (shared and isinstance(error, Throttled)):
@@ -185,9 +192,21 @@ class ReplyStage:
             self._give_up(pending, list(pending.epochs), error)
 
     def _give_up(self, pending: PendingSample, epochs: list[int], error: ProviderError) -> None:
+        self._show_bug(error)
         for epoch in epochs:
             self.calls.leave_missing((pending.sample.id, epoch), error)
             pending.epochs.remove(epoch)
+
+    def _show_bug(self, error: ProviderError) -> None:
+        """The traceback of an exception in a user's own backend, once for each place."""
+        config, bug = self.backend.config, error.__cause__
+        if bug is None or type(error) is not Rejected or not is_users_own(self.backend):
+            return
+        shown = users_traceback(bug)
+        places = tuple(line for line in shown.splitlines() if line.lstrip().startswith("File "))
+        if places and places not in self._bugs_shown:
+            self._bugs_shown.add(places)
+            log.warning("%s raised an error:\n%s", config.name, config.secrets.redact(shown))
 
     def _stop_sharing_sessions(self) -> None:
         if not self._replies_kept:
@@ -235,7 +254,8 @@ class ReplyStage:
                 self.on_stored(task, reply)
 
         guess, streams = self.context.estimate(task.sample), capabilities_of(self.backend).streams
-        spec = CallSpec(task.key, "reply", guess, round.session.reply, store, is_large=not streams)
+        ask = partial(round.session.reply, task.sample.id, task.sample.conversation_id)
+        spec = CallSpec(task.key, "reply", guess, ask, store, is_large=not streams)
         reply = await self.calls.attempt(spec)
         if self.backend.config.save_audio and reply.audio:
             # After the row, which is what was paid for: flushing a clip to the disk is slow.
@@ -258,6 +278,11 @@ class ReplyStage:
             "answered_by": reply.answered_by,
             **({"prompt_cut": True} if call.prompt_cut else {}),
             "messages": [vars(message) for message in reply.messages],
+            **(
+                {"tool_calls": [*map(_tool_call_fields, reply.tool_calls)]}
+                if reply.tool_calls
+                else {}
+            ),
             "caller_transcript": reply.caller_transcript,
             "usage": usage_to_json(reply.usage),
             "timing": _timing(call, round.pacer, first=task.epoch == round.epochs[0]),
@@ -267,6 +292,15 @@ class ReplyStage:
             "session": "conversation" if round.shared else "sample",
             "pace": "turn" if pace == "conversation" and not round.shared else pace,
         }
+
+
+def _tool_call_fields(call: ToolCall) -> dict[str, Any]:
+    """A user's own agent may put anything in a call, and the row must still be written."""
+    fields = {"name": call.name, "arguments": dict(call.arguments), "result": call.result}
+    as_json: dict[str, Any] = json.loads(
+        whole_characters(json.dumps(fields, default=str, ensure_ascii=False))
+    )
+    return as_json
 
 
 def _precedence(failure: Exception) -> int:
@@ -298,5 +332,6 @@ def _timing(call: Call, pacer: Pacer | None, *, first: bool) -> dict[str, float 
         "speech_end_to_reply_end_s": since_speech(reply_s),
         "chunk_late_p99_s": percentile(late_s, 0.99),
         "chunk_late_max_s": max(late_s, default=None),
+        **call.reply._stage_s,
     }
     return {name: None if value is None else round(value, 6) for name, value in timing.items()}
