@@ -20,7 +20,8 @@ from ihbench_async.planning.context import reply_estimate
 from ihbench_async.planning.manifests import DATASET_SETTINGS
 from ihbench_async.speech.recognition import Recogniser, with_transcriber_key
 from ihbench_async.speech.synthesis import Synthesiser
-from ihbench_async.store.manifest import Manifest, changed_settings, describe_run, read_manifest
+from ihbench_async.store.changes import changed_settings
+from ihbench_async.store.manifest import Manifest, describe_run, read_manifest
 
 # Reasoning counts against the cap, and models that reason refuse a `top_p`.
 _WRITING_DEFAULTS = {"backend": "openai", "top_p": 1, "max_new_tokens": 16_384}

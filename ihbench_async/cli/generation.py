@@ -1,9 +1,10 @@
-"""Runs a plan for `ihbench generate`: its account, and the exit status."""
+"""Runs `ihbench generate` and `ihbench voice`: the account of each, and the exit status."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from pathlib import Path
 
 import anyio
 import typer
@@ -11,6 +12,7 @@ import typer
 from ihbench_async.authoring.card import losses, publish, repair_count, sample_counts
 from ihbench_async.authoring.generation import Generation
 from ihbench_async.authoring.plan import GenerationPlan
+from ihbench_async.authoring.voicing import Voicing, check_speakable
 from ihbench_async.cli.execution import (
     INTERRUPTED,
     prepare_process,
@@ -19,7 +21,12 @@ from ihbench_async.cli.execution import (
 )
 from ihbench_async.cli.messages import how_to_go_on, print_outcomes, spent
 from ihbench_async.cli.options import Exit
+from ihbench_async.config.model_names import warn_of_retirements
+from ihbench_async.dataset.model import Dataset
 from ihbench_async.engine.progress import JobProgress
+from ihbench_async.errors import StorageError, UsageError
+from ihbench_async.speech.synthesis import Synthesiser
+from ihbench_async.store.run_file import locked
 
 _LISTED_LOSSES = 20
 
@@ -74,3 +81,45 @@ def _account(generation: Generation) -> Iterator[str]:
     for (id, _), reason in sorted(progress.missing.items()):
         yield f"  {id} is missing: {reason}"
     yield from (f"Stopped: {reason}" for reason in generation.stopped)
+
+
+def execute_voicing(dataset: Dataset, audio: Path, synthesiser: Synthesiser) -> None:
+    errors = prepare_process()
+    warn_of_retirements(synthesiser.config)
+    check_speakable(dataset, audio)
+
+    async def run() -> Exit:
+        with ExitStack() as files:
+            try:
+                files.enter_context(locked(audio / ".voice"))
+                voicing = Voicing(dataset, audio, synthesiser)
+            except StorageError as error:
+                raise UsageError(str(error)) from error
+            if voicing.progress.planned:
+                progress = JobProgress(synthesiser.config.name, conversations=voicing.progress)
+                async with progress_and_ctrl_c(voicing.limiters.halt, [progress], errors):
+                    await voicing.make_clips()
+        for line in _voicing_account(voicing, audio):
+            errors.print(line, soft_wrap=True)
+        if voicing.tally.with_clip == voicing.tally.turns:
+            return Exit.COMPLETE
+        errors.print(how_to_go_on(overwrote=False))
+        return Exit.INTERRUPTED if voicing.stopped == INTERRUPTED else Exit.INCOMPLETE
+
+    raise typer.Exit(anyio.run(run))
+
+
+def _voicing_account(voicing: Voicing, audio: Path) -> Iterator[str]:
+    tally = voicing.tally
+    yield f"{tally.with_clip} of {tally.turns} user turns have a clip in {audio}:"
+    yield f"  {tally.made} made now, {tally.kept} made earlier, {tally.recorded} of your own"
+    if tally.simulated:
+        yield f"  {tally.simulated} are the simulator's, and hold no speech. Delete them later."
+    elif tally.other_voice:
+        yield f"  {tally.other_voice} are in another voice. Delete them to have them made again."
+    failures = sorted(voicing.failures.items())
+    yield from (f"  {path} is missing: {reason}" for path, reason in failures[:_LISTED_LOSSES])
+    if len(failures) > _LISTED_LOSSES:
+        yield f"  {len(failures) - _LISTED_LOSSES} more failed."
+    if voicing.stopped:
+        yield f"Stopped: {voicing.stopped}"

@@ -19,7 +19,7 @@ from ihbench_async.files.reading import Record, read_records
 StrPath = str | os.PathLike[str]
 
 _SAMPLE = Path(__file__).with_name("sample")
-_AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3")
+AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3")
 
 
 def load_dataset(
@@ -80,6 +80,15 @@ def load_dataset(
     return dataset
 
 
+def audio_folder(source: str) -> Path:
+    """Where the clips of a user's own dataset go."""
+    if source == "sample":
+        raise UsageError("the bundled sample has its audio already")
+    if _is_parquet(path := _conversations_file(Path(source))):
+        raise UsageError(f"{path}: a parquet file holds its own audio; give a JSONL or JSON file")
+    return path.with_name("audio")
+
+
 def _conversations_file(path: Path) -> Path:
     if path.is_file():
         return path
@@ -113,12 +122,15 @@ def _conversation_records(path: Path, faults: list[str]) -> Iterable[Record]:
 
 def _clips_in_folder(folder: Path, wanted: list[ClipId]) -> dict[ClipId, Path]:
     if not folder.is_dir():
-        raise UsageError(f"{folder}: no such audio folder; give --audio-dir, or use --text-only")
+        raise UsageError(
+            f"{folder}: no such audio folder; give --audio-dir, or use --text-only, or make the "
+            "clips with `ihbench voice`"
+        )
     found = defaultdict(list)
     for id in {id for id, _ in wanted}:
         with suppress(OSError):
             for file in sorted((folder / id).iterdir()):
-                if file.suffix.lower() in _AUDIO_SUFFIXES:
+                if file.suffix.lower() in AUDIO_SUFFIXES:
                     found[id, file.stem].append(file)
     clips = {(id, index): found[id, str(index)] for id, index in wanted}
     if doubled := [files for files in clips.values() if len(files) > 1]:

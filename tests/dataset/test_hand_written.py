@@ -1,3 +1,5 @@
+import json
+import re
 from pathlib import Path
 
 import pytest
@@ -175,3 +177,17 @@ def test_every_fault_in_tool_turns_is_named():
         "4: conversation_history.0: only the assistant can have `tool_calls`",
         "4: conversation_history.1.content: missing",
     ]
+
+
+def test_the_docs_three_samples_and_logged_tool_call_load():
+    page = (Path(__file__).parents[2] / "docs" / "own-cases.md").read_text(encoding="utf-8")
+    whole, log = re.findall(r"(?ms)^```json\n(.*?)^```", page)
+    Path("conversations.json").write_text(whole)
+    thursday = "The reply offers ten in the morning on Thursday."
+    assert criteria(load_dataset(".")) == {
+        "ticket-482_3": (None, standard_criteria("filler")),
+        "ticket-482_5": (None, (*standard_criteria("correction"), thursday)),
+        "ticket-482_7": (None, standard_criteria("pushback")),
+    }
+    [pasted] = loaded(call(*json.loads(log), cuts_in("normal", rubric="standard"))).conversations
+    assert pasted.messages[0].tool_calls[0].result == "Tue 09:00, Tue 14:00, Thu 10:00"

@@ -8,7 +8,7 @@ from ihbench_async.audio.cache import inspect_clips
 from ihbench_async.dataset.model import (
     INTERRUPTION_TYPES,
     baselines_digest,
-    check_baselines,
+    check_tf_inputs,
     clip_paths,
     conversations_digest,
     rubrics_digest,
@@ -77,7 +77,7 @@ def test_a_baseline_is_looked_up_by_epoch_and_then_by_sample(dataset):
     first, second = loaded.samples[:2]
     assert [loaded.baseline(first, epoch) for epoch in (0, 1)] == ["plain", "of epoch 1"]
     with pytest.raises(UsageError, match="no baseline reply for alpha_5"):
-        check_baselines(loaded, [(first, 0), (second, 0)])
+        check_tf_inputs(loaded, [(first, 0), (second, 0)])
 
 
 def test_stored_runs_depend_on_these_digests(dataset):
@@ -89,7 +89,7 @@ def test_stored_runs_depend_on_these_digests(dataset):
 
 def test_the_bundled_sample_is_small_voiced_and_covers_every_type():
     sample = load_dataset("sample")
-    check_baselines(sample, [(each, 0) for each in sample.samples])
+    check_tf_inputs(sample, [(each, 0) for each in sample.samples])
     clips = inspect_clips(clip_paths(sample))
     assert len({each.domain for each in sample.conversations}) == 6
     kinds = Counter(each.interruption_type for each in sample.samples)
