@@ -14,6 +14,7 @@ from ihbench_async.cli.commands import (
     check,
     compare,
     demo,
+    export,
     generate,
     infer,
     judge,
@@ -21,9 +22,11 @@ from ihbench_async.cli.commands import (
     models,
     report,
     run,
+    show,
     simulate,
     summarize,
     validate,
+    voice,
 )
 from ihbench_async.cli.options import Command, Exit, with_option_groups
 from ihbench_async.cli.terminal import write_any_character
@@ -45,9 +48,12 @@ for command in (
     summarize.summarize,
     compare.compare,
     report.report,
+    show.show,
+    export.export,
     merge.merge,
     demo.demo,
     generate.generate,
+    voice.voice,
     bench.bench,
     check.check,
     models.models,

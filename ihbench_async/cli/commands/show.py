@@ -1,0 +1,25 @@
+"""`ihbench show`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, echo
+
+
+def show(
+    run: Annotated[Path, Argument(help="A run's folder, a results file or a responses file.")],
+    sample: Annotated[str, Argument(help="A sample's id. Add _epochN to see one epoch.")],
+    dataset: Annotated[
+        str | None, Option(help="Where the dataset is now. [default: where the run read it]")
+    ] = None,
+) -> None:
+    """Print one sample's context, replies and verdicts.
+
+    Where a reply or a verdict is missing, the reason is given. A run that was made with --trace
+    also shows what was sent and received.
+    """
+    from ihbench_async.files.text import printable
+    from ihbench_async.report.joined import read_joined
+    from ihbench_async.report.show import sample_lines
+
+    echo(printable("\n".join(sample_lines(read_joined([run]), sample, dataset))))

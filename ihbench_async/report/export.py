@@ -1,0 +1,190 @@
+"""The joined rows as one table, in CSV, JSONL or parquet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from ihbench_async.errors import UsageError
+from ihbench_async.files.writing import is_free_for, write_atomically
+from ihbench_async.report.joined import JoinedRun, read_joined
+from ihbench_async.report.joined_files import STAGE_FOLDERS
+from ihbench_async.report.markup import as_csv
+from ihbench_async.store.manifest import manifest_path
+from ihbench_async.usage import Usage
+
+Row = dict[str, Any]
+
+# Each column has one type, so that exports of different runs can be stacked.
+_NAMES = {"run": str, "model": str, "sample_id": str, "epoch": int}
+_OF_SAMPLE = {"conversation_id": str, "interruption_type": str, "turn_depth": int, "domain": str}
+_OF_REPLY = {
+    **dict.fromkeys(("response", "ending", "answered_by", "caller_transcript"), str),
+    "tool_calls": list,
+    "attempts": int,
+    **dict.fromkeys(Usage.__dataclass_fields__, int),
+}
+_TIMINGS = (
+    "wait_s",
+    "first_token_s",
+    "reply_s",
+    "call_s",
+    "speech_end_to_first_token_s",
+    "speech_end_to_reply_end_s",
+    "chunk_late_p99_s",
+    "chunk_late_max_s",
+)
+_OF_RESULT = {
+    "tf_win_score": float,
+    "tf_swapped_win_score": float,
+    "tf_comparison_rationale": str,
+    "rq_pass": bool,
+    "rq_score": float,
+    "rq_overall_rationale": str,
+    "rq_assessments": list,
+    "repeated_share": float,
+    "continuation": float,
+}
+_OF_SETTINGS = {
+    "text_only": bool,
+    "channel": str,
+    "noise": str,
+    "noise_snr_db": float,
+    "packet_loss": float,
+}
+_MARKS = ("rq_only", "simulated", "toy_judge")
+_SUFFIXES = (".csv", ".jsonl", ".parquet")
+_SIGNATURES = {".csv": ",".join(_NAMES).encode(), ".jsonl": b'{"run":'}
+
+
+def write_export(paths: Sequence[Path], output: Path) -> list[Row]:
+    if (suffix := output.suffix.lower()) not in _SUFFIXES:
+        raise UsageError(f"{output}: the name must end in .csv, .jsonl or .parquet")
+    runs = read_joined(paths)
+    _check_place(output, suffix)
+    columns = _columns(runs)
+    rows = [
+        {name: _as(kind, row.get(name)) for name, kind in columns.items()}
+        for run in runs
+        for row in _rows(run)
+    ]
+    if suffix == ".jsonl":
+        content = b"".join(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)
+    elif suffix == ".csv":
+        # Without the mark that utf-8-sig adds, Excel takes the file for a legacy encoding.
+        content = as_csv([columns, *(_flat(row).values() for row in rows)]).encode("utf-8-sig")
+    else:
+        content = _as_parquet(rows, columns)
+    write_atomically(output, content)
+    return rows
+
+
+def _check_place(output: Path, suffix: str) -> None:
+    in_a_stage = suffix == ".jsonl" and output.resolve().parent.name in STAGE_FOLDERS
+    if manifest_path(output).exists() or in_a_stage:
+        raise UsageError(f"{output}: a run keeps its own rows there; choose another --output")
+    if output.exists() and not _is_an_export(output, suffix):
+        raise UsageError(
+            f"{output}: it exists, and is not an earlier export; choose another --output"
+        )
+
+
+def _is_an_export(path: Path, suffix: str) -> bool:
+    if suffix in _SIGNATURES:
+        return is_free_for(path, _SIGNATURES[suffix])
+    import pyarrow.parquet
+
+    with suppress(OSError, pyarrow.ArrowException):
+        if path.is_file():
+            return bool(pyarrow.parquet.read_schema(path).names[: len(_NAMES)] == [*_NAMES])
+    return False
+
+
+def _columns(runs: Sequence[JoinedRun]) -> dict[str, type]:
+    # Some backends time more than the usual steps.
+    timed = (name for run in runs for r in run.responses.rows.values() for name in r.timing or ())
+    timings = dict.fromkeys([*_TIMINGS, *(name for name in timed if name.endswith("_s"))], float)
+    return {
+        **_NAMES,
+        **_OF_SAMPLE,
+        "missing_reason": str,
+        **_OF_REPLY,
+        **timings,
+        **_OF_RESULT,
+        **_OF_SETTINGS,
+        **dict.fromkeys(_MARKS, bool),
+    }
+
+
+def _rows(run: JoinedRun) -> Iterator[Row]:
+    samples = _sample_facts(run)
+    for key in sorted(run.keys, key=_in_reading_order):
+        row = run.row(key)
+        parts = [row.reply.get("usage") or {}, row.reply.get("timing") or {}]
+        yield {
+            **{name: row.result.get(name) for name in ("ending", "answered_by", *_OF_RESULT)},
+            **{name: value for name, value in row.reply.items() if value is not None},
+            **{name: value for part in parts for name, value in part.items()},
+            **{name: run.model_settings.get(name) for name in _OF_SETTINGS},
+            **{name: row.reply.get(name) or row.result.get(name, False) for name in _MARKS},
+            **samples.get(key[0], {}),
+            "run": run.path.as_posix(),
+            "model": run.name,
+            "sample_id": key[0],
+            "epoch": key[1],
+            "missing_reason": row.missing_reason,
+        }
+
+
+def _in_reading_order(key: tuple[str, int]) -> tuple[str, str, int]:
+    conversation, _, index = key[0].rpartition("_")
+    return conversation, index.zfill(9), key[1]
+
+
+def _sample_facts(run: JoinedRun) -> dict[str, Row]:
+    """A missing row has none of its own, and would drop out of a grouping by type."""
+    facts: dict[str, Row] = {}
+    for file in (run.responses, run.results):
+        for key in file.rows:
+            stored = file.fields(key)
+            known = {name: stored[name] for name in _OF_SAMPLE if stored.get(name) is not None}
+            facts.setdefault(key[0], {}).update(known)
+    unknown = {sample_id for sample_id, _ in run.keys} - facts.keys()
+    facts |= {id: {"conversation_id": id.rpartition("_")[0]} for id in unknown}
+    if unknown and (dataset := run.dataset_at_hand()):
+        for sample in (each for each in dataset.samples if each.id in unknown):
+            facts[sample.id] |= {
+                "interruption_type": sample.interruption_type,
+                "turn_depth": sample.depth,
+                "domain": dataset.conversation_of(sample).domain or None,
+            }
+    return facts
+
+
+def _as(kind: type, value: Any) -> Any:
+    """Another tool may have stored a number as text, or anything at all in a field of its own."""
+    try:
+        return None if value is None else kind(value)
+    except (TypeError, ValueError):
+        return None
+
+
+def _flat(row: Row) -> Row:
+    return {
+        name: orjson.dumps(value).decode() if isinstance(value, list) else value
+        for name, value in row.items()
+    }
+
+
+def _as_parquet(rows: Sequence[Row], columns: Mapping[str, type]) -> bytes:
+    import pyarrow.parquet
+
+    types = {int: pyarrow.int64(), float: pyarrow.float64(), bool: pyarrow.bool_()}
+    schema = pyarrow.schema({n: types.get(kind, pyarrow.string()) for n, kind in columns.items()})
+    sink = pyarrow.BufferOutputStream()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist([*map(_flat, rows)], schema), sink)
+    return bytes(sink.getvalue())
