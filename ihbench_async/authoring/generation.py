@@ -169,7 +169,7 @@ class Generation:
     async def _work(self, outlines: Iterator[Outline], recorder: Recorder | None) -> None:
         with suppress(Halted):
             for outline in outlines:
-                with self.calls.boundary((outline.id, 0)):
+                with self.calls.boundary((outline.id, 0), "conversation"):
                     try:
                         await self._draft_until_sound(outline, recorder)
                     except StorageError as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -88,7 +88,7 @@ class Gemini(Backend):
             with connection_failures(self.base_url):
                 response = await self._models.generate_content(
                     model=self.config.served_model,
-                    contents=[each for turn in request.turns for each in _contents(turn)],
+                    contents=[*_history(request.turns)],
                     config=types.GenerateContentConfig.model_validate(settings),
                 )
         except errors.APIError as error:
@@ -104,6 +104,20 @@ class Gemini(Backend):
         simulated = bool(http and SIMULATOR_HEADER in (http.headers or {}))
         reply = _reply(response, self.config, as_json=json_settings is not None)
         return replace(reply, simulated=simulated, answered_by=response.model_version)
+
+
+def _history(turns: Sequence[Turn]) -> list[types.Content]:
+    """A function call must come straight after a user's turn or a function's result."""
+    history: list[types.Content] = []
+    for turn in turns:
+        first, *rest = _contents(turn)
+        while turn.tool_calls and history and history[-1].role == "model":
+            parts = [*(history.pop().parts or ()), *(first.parts or ())]
+            first = types.Content(role="model", parts=parts)
+        if turn.tool_calls and not history:
+            history += _contents(Turn(role="user", text="[The call begins.]"))
+        history += [first, *rest]
+    return history
 
 
 def _contents(turn: Turn) -> list[types.Content]:

@@ -23,6 +23,7 @@ class GeminiLive(RealtimeBackend):
 
     def __init__(self, config: ModelConfig) -> None:
         gemini_format.check_settings(config)
+        gemini_format.tools_of(config, live=True)  # refuses now what can't be sent
         super().__init__(config)
 
     def _url(self) -> str:

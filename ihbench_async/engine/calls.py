@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import anyio
@@ -61,6 +61,7 @@ class PaidCalls:
     progress: StageProgress
     watch: ServerWatch
     is_traced: bool = False
+    _reasons: set[tuple[Key, str]] = field(default_factory=set)  # those that the journal has
 
     @classmethod
     def open(
@@ -114,7 +115,7 @@ class PaidCalls:
                     return reply
             except ProviderError as error:
                 usage = usage if reply else billed_usage(error)
-                self.file.add_to_journal(failed_attempt(spec.key, spec.kind, error, id, usage))
+                self.note_failure(spec.key, spec.kind, error, id, usage)
                 raise
             finally:
                 if id:
@@ -122,6 +123,17 @@ class PaidCalls:
 
         gap = chunk_timer().wait_for_gap if spec.is_large else None
         return await self.limiter.call(guess, send, reservation, gap)
+
+    def note_failure(
+        self,
+        key: Key,
+        call: str,
+        error: ProviderError,
+        id: str | None = None,
+        usage: Usage | None = None,
+    ) -> None:
+        self._reasons.add((key, str(error)))
+        self.file.add_to_journal(failed_attempt(key, call, error, id, usage))
 
     def pay(self, call: str, dollars: float) -> None:
         """For a backend's own call, whose price is known before it goes out."""
@@ -141,14 +153,16 @@ class PaidCalls:
                     self.file.add_to_journal(trace_kept(sample_id, epochs, call, trace.items))
 
     @contextmanager
-    def boundary(self, key: Key, label: str = "") -> Iterator[None]:
+    def boundary(self, key: Key, call: str, label: str = "") -> Iterator[None]:
         """A failure in the block leaves this row missing, and goes no further."""
         try:
             with contained(self.limiter.secrets):
                 yield
         except ProviderError as error:
-            self.leave_missing(key, error, label)
+            self.leave_missing(key, call, error, label)
 
-    def leave_missing(self, key: Key, error: ProviderError, label: str = "") -> None:
+    def leave_missing(self, key: Key, call: str, error: ProviderError, label: str = "") -> None:
+        if (key, str(error)) not in self._reasons:
+            self.note_failure(key, call, error)
         if not isinstance(error, Fatal):  # which is reported once, as the reason for stopping
             self.progress.missing[key] = f"{label}{error}"

@@ -35,7 +35,7 @@ class JudgeStage:
     async def run(self, replies: ObjectReceiveStream[Answered]) -> None:
         async def work() -> None:
             async for task, reply in replies:
-                with self.calls.boundary(task.key):
+                with self.calls.boundary(task.key, "rq"):
                     await self._score(task, reply)
 
         async with anyio.create_task_group() as workers:
@@ -67,7 +67,7 @@ class JudgeStage:
             self.calls.file.add_to_journal(entry)
             self.verdicts.add(entry)
 
-        with suppress(Halted), self.calls.boundary(task.key, f"{kind.upper()} judge: "):
+        with suppress(Halted), self.calls.boundary(task.key, kind, f"{kind.upper()} judge: "):
             question = self.questions.about(kind, task.sample, task.epoch, reply.response or "")
             guess = verdict_estimate(self.calls.limiter.config, question)
             spec = CallSpec(task.key, kind, guess, partial(self.judge.ask, question), store)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from ihbench_async.audio.cache import ClipCache, ClipFile
 from ihbench_async.audio.channel import channel_of
@@ -61,9 +62,12 @@ class ContextBuilder:
             elif message.role != "tool" and (
                 message.text or message.tool_calls or message.role == "user"
             ):
-                turns.append(
-                    Turn(role=message.role, text=message.text, tool_calls=message.tool_calls)
+                # A log's ids may not suit this provider. Nine letters and digits suit them all.
+                calls = tuple(
+                    replace(call, id=f"c{index:05}{number:03}")
+                    for number, call in enumerate(message.tool_calls)
                 )
+                turns.append(Turn(role=message.role, text=message.text, tool_calls=calls))
         return turns
 
     def release(self, conversation_id: str) -> None:

@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from ihbench_async import UsageError
+from ihbench_async.clients.gemini import tools_of
 from ihbench_async.clients.http import request_headers
-from ihbench_async.config.loading import load_judge_config
+from ihbench_async.config.loading import load_judge_config, load_model_config
 from ihbench_async.simulator import Fault, Settings, serve
 from tests.support import KEY, SAMPLES, calls, write_dataset
 
@@ -134,3 +136,27 @@ async def test_a_judge_on_geminis_endpoint_stops_at_its_daily_cap(runner, sim):
     outcome = await runner(sim, judge={"base_url": f"{sim.url}/v1beta/openai/"})
     assert "daily cap" in outcome.stopped[0]
     assert len(runner.responses) == SAMPLES
+
+
+def test_live_gets_a_tools_parameters_in_geminis_own_schema():
+    def converted(**schema):
+        tools = [{"name": "book", "result": "", "parameters": schema}]
+        config = load_model_config({"backend": "gemini-live", "model": "m", "tools": tools})
+        return tools_of(config, live=True)["tools"][0]["functionDeclarations"][0]["parameters"]
+
+    properties = {
+        "seat": {"anyOf": [{"$ref": "#/$defs/seat"}, {"type": "null"}], "description": "Where"},
+        "bags": {"type": ["integer", "null"], "enum": [1, 2]},
+        "notes": {"type": "array"},
+    }
+    seat = {"seat": {"type": "string", "enum": ["aisle"], "title": "Seat"}}
+    assert converted(properties=properties, additionalProperties=False, **{"$defs": seat}) == {
+        "type": "OBJECT",
+        "properties": {
+            "seat": {"type": "STRING", "enum": ["aisle"], "nullable": True, "description": "Where"},
+            "bags": {"type": "INTEGER", "nullable": True, "description": "One of [1,2]."},
+            "notes": {"type": "ARRAY", "items": {"type": "STRING"}},
+        },
+    }
+    with pytest.raises(UsageError, match="refer to themselves"):
+        converted(properties={"next": {"$ref": "#"}})

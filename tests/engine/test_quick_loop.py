@@ -69,8 +69,10 @@ async def test_rq_alone_needs_no_baseline_and_tf_can_be_added_later(runner, sim,
     assert (outcome.summary.possible is None, len(sim.calls)) == (True, 2 * SAMPLES)
     assert not any("tf_win_score" in row for row in runner.results)
     baseline.rename(dataset / "baseline.jsonl")
-    sim.inject(Fault.NO_CREDIT, times=None, kind="judge")
+    broke = [True]
+    sim.inject(Fault.NO_CREDIT, times=None, when=lambda call: broke)
     assert (await runner(sim)).summary.judged == 0
+    broke.clear()
     sim.reset()
     assert (await runner(sim)).summary.possible is None
     assert len(sim.calls) == SAMPLES
@@ -163,3 +165,9 @@ async def test_a_trace_has_both_directions_and_no_key_or_audio(runner, sim, back
         True,
         [],
     )
+
+
+async def test_every_missing_epoch_has_its_reason_in_the_journal(runner, sim):
+    model = {"base_url": sim.url + "/nowhere"}
+    await runner(sim, model=model, samples=["beta_3"], epochs=2)
+    assert {each["epoch"] for each in read_rows(runner.path("responses", "journal"))} == {0, 1}

@@ -86,15 +86,12 @@ class GeminiProtocol(WireProtocol):
             # Left on, it takes forceful speech for a barge-in, and the model says nothing.
             "realtimeInputConfig": {"automaticActivityDetection": {"disabled": True}},
             "historyConfig": {"initialHistoryInClientContent": True},
-            **gemini_format.tools_of(config),
+            **gemini_format.tools_of(config, live=True),
         }
         return [orjson.dumps({"setup": with_extra_body(setup, config.extra_body)})]
 
     def add(self, turn: Turn) -> Frames:
-        if turn.tool_calls:
-            self._history += gemini_format.tool_turn(turn)
-            return []
-        part: dict[str, Any] = {"text": turn.text}
+        part: dict[str, Any] = {"text": gemini_format.tool_turn_as_text(turn)}
         if turn.audio:
             data = orjson.Fragment(b'"%b"' % turn.audio.base64)
             part = {"inlineData": {"mimeType": _MIME_TYPE, "data": data}}

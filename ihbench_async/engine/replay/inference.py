@@ -44,7 +44,6 @@ from ihbench_async.planning.plan import (
     plan_sessions,
     sample_fields,
 )
-from ihbench_async.store.journal import failed_attempt
 from ihbench_async.store.manifest import beside
 from ihbench_async.store.rows import ResponseRow, response_id
 from ihbench_async.usage import usage_to_json
@@ -194,7 +193,7 @@ class ReplyStage:
     def _give_up(self, pending: PendingSample, epochs: list[int], error: ProviderError) -> None:
         self._show_bug(error)
         for epoch in epochs:
-            self.calls.leave_missing((pending.sample.id, epoch), error)
+            self.calls.leave_missing((pending.sample.id, epoch), "reply", error)
             pending.epochs.remove(epoch)
 
     def _show_bug(self, error: ProviderError) -> None:
@@ -224,8 +223,7 @@ class ReplyStage:
         try:
             session, pacer = await connection.bring_to(pending.sample, shared=shared)
         except ProviderError as error:
-            entry = failed_attempt((pending.sample.id, epochs[0]), "reply", error)
-            self.calls.file.add_to_journal(entry)
+            self.calls.note_failure((pending.sample.id, epochs[0]), "reply", error)
             raise
         round = _Round(pending, attempt, shared, session, pacer, epochs)
         outcomes = await gather(partial(self._ask, round, epoch) for epoch in epochs)
