@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from ihbench_async.analysis.conditions import is_rq_only, line_of
 from ihbench_async.config.secrets import same_setting
 from ihbench_async.errors import UsageError
+from ihbench_async.store.manifest import Manifest
 from ihbench_async.store.results import Results
 
 Check = Callable[[Results, Results], Iterator[str]]
@@ -17,17 +19,30 @@ _DATA_DIGESTS = {
     "baseline": "the baseline replies differ",
 }
 _INPUT_DIGESTS = {"system_prompts": "the system prompts differ", "audio": "the audio differs"}
+_AGENT_SETTINGS = {
+    "system_prompt": "the system_prompt setting differs",
+    "system_prompt_suffix": "the system_prompt_suffix setting differs",
+    "tools": "the tools differ",
+}
+_SAMPLES_NAMED = 3
 
 
-def mismatches(first: Results, second: Results) -> Iterator[str]:
-    """What would move the scores even if the agent were the same."""
+def samples_of(results: Results) -> set[str]:
+    return {sample_id for sample_id, _ in results.planned_in_all_shards}
+
+
+def mismatches(first: Results, second: Results, *, shared: bool = False) -> Iterator[str]:
+    """What would move the scores even if the agent were the same.
+
+    With `shared`, only the samples that both have are to be compared.
+    """
     if first.rows and second.rows:
         if first.simulated != second.simulated:
             yield "only one side is simulated"
         if first.toy_judge != second.toy_judge:
             yield "only one side had a toy judge"
     yield from _judge_mismatches(first, second)
-    yield from data_mismatches(first, second)
+    yield from data_mismatches(first, second, shared=shared)
 
 
 def _judge_mismatches(first: Results, second: Results) -> Iterator[str]:
@@ -46,7 +61,7 @@ def _judge_mismatches(first: Results, second: Results) -> Iterator[str]:
         yield "the judge prompts differ"
 
 
-def data_mismatches(first: Results, second: Results) -> Iterator[str]:
+def data_mismatches(first: Results, second: Results, *, shared: bool = False) -> Iterator[str]:
     """In what the judges were asked about."""
     places = {row.sample_id: (row.conversation_id, row.interruption_type) for row in first.rows}
     for row in second.rows:
@@ -54,21 +69,84 @@ def data_mismatches(first: Results, second: Results) -> Iterator[str]:
         if places.get(row.sample_id, place) != place:
             yield f"the datasets differ: {row.sample_id} is another sample in each"
             break
-    if first.manifest and second.manifest:
-        ours, theirs = first.manifest.settings, second.manifest.settings
-        yield from (text for key, text in _DATA_DIGESTS.items() if ours.get(key) != theirs.get(key))
+    if not (first.manifest and second.manifest):
+        return
+    ours, theirs = samples_of(first), samples_of(second)
+    by_sample = shared or ours == theirs
+    parts = {"dataset": ["dataset"], "rubrics": ["rq_criteria"]}
+    if not (is_rq_only(first) or is_rq_only(second)):
+        parts |= {"rubrics": ["rq_criteria", "tf_criteria"], "baseline": ["baseline"]}
+    for key, names in parts.items():
+        changed = _changed(first.manifest, second.manifest, names, ours & theirs)
+        if by_sample and changed is not None:
+            if changed:
+                yield f"{_DATA_DIGESTS[key]}, at {_listed(changed)}"
+        elif first.manifest.settings.get(key) != second.manifest.settings.get(key):
+            yield _DATA_DIGESTS[key]
+
+
+def _changed(
+    first: Manifest | None, second: Manifest | None, parts: Iterable[str], samples: set[str]
+) -> list[str] | None:
+    """The samples that differ in any of `parts`. None if a side didn't record them one by one."""
+    if not (first and first.inputs and second and second.inputs):
+        return None
+    changed = set()
+    for part in parts:
+        ours, theirs = first.inputs.get(part, {}), second.inputs.get(part, {})
+        if not samples <= ours.keys() & theirs.keys():
+            return None
+        changed |= {sample for sample in samples if ours[sample] != theirs[sample]}
+    return sorted(changed)
+
+
+def _listed(samples: Sequence[str]) -> str:
+    rest = len(samples) - _SAMPLES_NAMED
+    return ", ".join(samples[:_SAMPLES_NAMED]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def input_changes(first: Results, second: Results) -> Iterator[str]:
     """In what only the agent was given. To a gate, this may be the very change under test."""
+    ours, theirs = first.model_settings, second.model_settings
     for key, text in _INPUT_DIGESTS.items():
-        if len({results.model_settings.get(key) for results in (first, second)} - {None}) > 1:
+        if (differ := differ_in_input(first, second, key)) is None:
+            yield f"{text}, though perhaps only in samples that are not compared"
+        elif differ:
             yield text
+    if ours and theirs:
+        yield from (
+            text
+            for key, text in _AGENT_SETTINGS.items()
+            if not same_setting(ours.get(key), theirs.get(key))
+        )
+
+
+def differ_in_input(first: Results, second: Results, part: str) -> bool | None:
+    """In `system_prompts` or `audio`, on the samples that both have. None if it can't be told."""
+    ours, theirs = first.model_settings, second.model_settings
+    if len({ours.get(part), theirs.get(part)} - {None}) < 2:
+        return False
+    samples = samples_of(first) & samples_of(second)
+    changed = _changed(first.responses_manifest, second.responses_manifest, [part], samples)
+    if changed is not None:
+        return bool(changed)
+    return True if ours.get("dataset") == theirs.get("dataset") else None
+
+
+def line_changes(first: Results, second: Results) -> Iterator[str]:
+    """In what was done to the caller's audio. This too may be the change under test."""
+    lines = line_of(first), line_of(second)
+    noises = {results.model_settings.get("noise_digest") for results in (first, second)}
+    if str(lines[0]) != str(lines[1]):
+        yield f"the lines differ: {'; and '.join(str(line or 'a clean line') for line in lines)}"
+    elif lines[0] and len(noises) > 1:
+        yield "the noise files have one name, but differ"
 
 
 def doubts(first: Results, second: Results) -> Iterator[str]:
     """What may be meant or harmless, or can't be checked."""
-    yield from (f"{text.capitalize()}." for text in input_changes(first, second))
+    for text in (*input_changes(first, second), *line_changes(first, second)):
+        yield f"{text[0].upper()}{text[1:]}."
     if not (first.manifest and second.manifest):
         yield "A side has no manifest, so its judge and dataset could not be checked."
         return
@@ -79,18 +157,22 @@ def doubts(first: Results, second: Results) -> Iterator[str]:
     if all(judges) and judges[0] != judges[1]:
         names = (", ".join(sorted(map(str, each))) for each in judges)
         yield f"The judges gave different names: {' and '.join(names)}."
-    if ours.get("protocol") != theirs.get("protocol"):
+    has_tf = not (is_rq_only(first) or is_rq_only(second))
+    if has_tf and ours.get("protocol") != theirs.get("protocol"):
         yield "The protocols differ, and with them the A/B order in odd epochs."
 
 
-def require_comparable(first: Results, second: Results, *checks: Check, force: bool) -> list[str]:
+def require_comparable(
+    first: Results, second: Results, *checks: Check, force: bool, advice: str = ""
+) -> list[str]:
     """Raises `UsageError` for what `checks` find; or, with `force`, returns a warning of each."""
     both = f"{first.path} and {second.path}"
-    samples = [{id for id, _ in results.planned_in_all_shards} for results in (first, second)]
+    samples = samples_of(first), samples_of(second)
     if all(samples) and samples[0].isdisjoint(samples[1]):
         raise UsageError(f"{both} were made on different datasets: they share no sample")
     found = [text for check in checks for text in check(first, second)]
     if found and not force:
         listed = "".join(f"\n  {text}" for text in found)
-        raise UsageError(f"{both} are not comparable:{listed}\nIf that is meant, add --force.")
+        advice = advice or "If that is meant, add --force."
+        raise UsageError(f"{both} are not comparable:{listed}\n{advice}")
     return [f"Compared by force: {text}." for text in found]

@@ -6,13 +6,14 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from ihbench_async.analysis.conditions import Line, is_rq_only, line_of
 from ihbench_async.analysis.estimates import Estimate, Measure, by_sample, estimate
 from ihbench_async.analysis.intervals import IntervalKind
 from ihbench_async.config.model_names import same_model
@@ -28,6 +29,7 @@ METRICS: dict[str, Measure] = {
 HEADLINE_METRICS = ("tf_win_rate", "rq_pass_rate")  # the paper's TF and RQ
 SIGNALS = ("repeated_share", "continuation")
 LATENCIES = ("first_token_s", "reply_s", "speech_end_to_first_token_s")
+STAGES = ("transcription_s", "text_first_token_s", "text_reply_s")  # of a cascade
 _DEPTH_BIN = 5
 # Their rows' times include our own batching, model loading, or transcribing of the history.
 _UNTIMED_BACKENDS = ("hf", "cascade")
@@ -84,6 +86,9 @@ class Summary(Scores):
     latency: dict[str, Percentiles | None]
     latency_omitted: bool  # the rows were timed, but with our own waiting in
     cost_usd: Cost
+    rq_only: bool = False  # TF was not asked for, and has no value
+    line: Line | None = None
+    stage_latency: dict[str, Percentiles] = field(default_factory=dict)
 
 
 def summarize_results(results: Results, ci: IntervalKind = "bootstrap") -> Summary:
@@ -94,13 +99,14 @@ def summarize_results(results: Results, ci: IntervalKind = "bootstrap") -> Summa
     judged = sum(row.judged for row in rows)
     complete = judged == len(results.planned)
     untimed = results.model_settings.get("backend") in _UNTIMED_BACKENDS
+    metrics = [*scored_metrics(results), "rq_avg_score"]
     judge = results.manifest.settings if results.manifest else {}
     return Summary(
         **vars(_scores(rows, ci)),
         planned=len(results.planned),
         answered=results.answered,
         judged=judged,
-        possible=None if complete else {m: _possible(results, METRICS[m]) for m in METRICS},
+        possible=None if complete else {m: _possible(results, METRICS[m]) for m in metrics},
         simulated=results.simulated,
         toy_judge=results.toy_judge,
         shard=results.shard,
@@ -116,7 +122,15 @@ def summarize_results(results: Results, ci: IntervalKind = "bootstrap") -> Summa
         latency={name: None if untimed else _latency(results, name) for name in LATENCIES},
         latency_omitted=untimed,
         cost_usd=_cost(results),
+        rq_only=is_rq_only(results),
+        line=line_of(results),
+        stage_latency={name: times for name in STAGES if (times := _latency(results, name))},
     )
+
+
+def scored_metrics(*runs: Results) -> tuple[str, ...]:
+    """The headline metrics that all of these runs have."""
+    return ("rq_pass_rate",) if any(map(is_rq_only, runs)) else HEADLINE_METRICS
 
 
 def _others(settings: Mapping[str, Any], named: Iterable[set[str | None]]) -> dict[str, int]:

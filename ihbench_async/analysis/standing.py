@@ -19,6 +19,12 @@ from ihbench_async.dataset.model import (
 from ihbench_async.store.manifest import Manifest
 from ihbench_async.store.results import Results
 
+_OWN_SETTINGS = {
+    "system_prompt": "your own, in place of the dataset's",
+    "system_prompt_suffix": "your own, after the dataset's prompt",
+    "tools": "the model had some to call",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Standing:
@@ -56,6 +62,8 @@ def _why_not_ranked(results: Results, summary: Summary, benchmark: Dataset | Non
         return "it is simulated"
     if summary.toy_judge:
         return "a toy judge scored it"
+    if summary.rq_only:
+        return "it was scored on RQ alone"
     if not summary.judged:
         return "nothing has been judged"
     if summary.prompts_cut:
@@ -64,6 +72,8 @@ def _why_not_ranked(results: Results, summary: Summary, benchmark: Dataset | Non
         return "its samples are not the benchmark's"
     if given := [f"--{key.replace('_', '-')}" for key in results.replacements]:
         return f"it was made with {' and '.join(given)}, not the benchmark's own"
+    if any(map(results.model_settings.get, ("system_prompt", "system_prompt_suffix"))):
+        return "its system prompts are not the benchmark's"
     if manifest := results.manifest:
         return _other_content(manifest, benchmark) or _other_prompts(manifest, benchmark)
     if any(row.fingerprint for row in results.rows):
@@ -107,7 +117,7 @@ def _other_prompts(manifest: Manifest, benchmark: Dataset | None) -> str | None:
 def _departures(results: Results, summary: Summary, benchmark: Dataset | None) -> Iterator[str]:
     if results.manifest:
         yield from _of_judging(results.manifest)
-        if benchmark is None:
+        if benchmark is None and not summary.rq_only:
             yield "baseline: not checked, as no copy of the benchmark is at hand"
     else:
         yield "judge, prompts and dataset text: not recorded; only sample ids could be checked"
@@ -122,6 +132,10 @@ def _departures(results: Results, summary: Summary, benchmark: Dataset | None) -
     for role, others in (("model", summary.other_models), ("judge", summary.other_judges)):
         if others:
             yield f"{role}: answered by {' and '.join(others)}"
+    if summary.rq_only:
+        yield "scores: RQ alone, with no TF"
+    if summary.line:
+        yield f"audio: {summary.line}"
     if results.text_only:
         yield "input: transcripts, not audio"
     if results.variant == "notag":
@@ -139,7 +153,7 @@ def _of_judging(manifest: Manifest) -> Iterator[str]:
         yield "judge endpoint: set by the config, so it may not be OpenAI's"
     own = manifest.operational.get("judge_prompts_source", "built-in") != "built-in"
     yield "judge prompts: " + ("your own templates" if own else "our wording, not the paper's")
-    if settings.get("protocol") != "paper":
+    if settings.get("protocol") != "paper" and not settings.get("rq_only"):
         yield "A/B order: alternates between epochs; the paper keeps one"
 
 
@@ -148,6 +162,9 @@ def _of_inference(settings: Mapping[str, object]) -> Iterator[str]:
         yield "system prompts, pacing and sampling: not recorded with the responses"
     if settings.get("transcriber"):
         yield "input: a cascade's own transcripts, not audio"
+    if str(settings.get("backend")).startswith("python:"):
+        yield "backend: your own agent, which may do more than call a model"
+    yield from (f"{key}: {text}" for key, text in _OWN_SETTINGS.items() if settings.get(key))
     as_in_paper = {
         "pace": "none",
         "session": "sample",

@@ -16,10 +16,11 @@ import numpy as np
 import orjson
 import soundfile
 
+from ihbench_async.analysis.conditions import is_rq_only
 from ihbench_async.analysis.scores import domain_names, type_order
 from ihbench_async.audio.clip import AudioFormat, decode
 from ihbench_async.dataset.model import Dataset, Message, Sample
-from ihbench_async.report.datasets import describes, has_baselines_of
+from ihbench_async.report.datasets import describes, has_baselines_of, is_spoken
 from ihbench_async.report.document import labelled, marks
 from ihbench_async.store.results import Results
 from ihbench_async.store.rows import Key, ResultRow
@@ -64,7 +65,8 @@ def shown_samples(runs: Mapping[str, Results], dataset: Dataset | None) -> list[
 def _turn(message: Message) -> Json:
     uncut = message.uncut_text or ""
     unheard = uncut[len(message.text) :] if uncut.startswith(message.text) else ""
-    return {"role": message.role, "text": message.text, "unheard": unheard}
+    turn = {"role": message.role, "text": message.text, "unheard": unheard}
+    return turn if is_spoken(message) else {"silent": True}  # it keeps its place in the call
 
 
 def _sample(sample: Sample, dataset: Dataset) -> Json:
@@ -95,6 +97,7 @@ def _run(name: str, results: Results, dataset: Dataset | None) -> Json:
         rows.append({"id": key[0], "epoch": key[1], **row})
     return {
         "name": labelled(name, marks(results)),
+        "hasTf": not is_rq_only(results),
         "hasContext": known is not None,
         "hasBaseline": baselines is not None,
         "rows": rows,

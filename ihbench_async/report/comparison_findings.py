@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ihbench_async.analysis.comparison import FEW_CONVERSATIONS, MOST_EPOCHS, Comparison, Difference
-from ihbench_async.analysis.scores import HEADLINE_METRICS, Summary, summarize_results
+from ihbench_async.analysis.comparison import Comparison
+from ihbench_async.analysis.differences import FEW_CONVERSATIONS, Difference
+from ihbench_async.analysis.scores import Summary, summarize_results
+from ihbench_async.report.comparison_verdict import advice, change_notes, headline
 from ihbench_async.report.document import (
     TITLES,
     Block,
@@ -22,13 +24,9 @@ from ihbench_async.report.printing import Findings
 from ihbench_async.report.score_tables import caveats
 from ihbench_async.store.results import Results
 
-_HEADLINES = {
-    "passed": "PASSED: the candidate is no worse than the margin of {margin:g}",
-    "regressed": "REGRESSED: the candidate is worse by more than the margin of {margin:g}",
-    "inconclusive": "INCONCLUSIVE: a drop of more than {margin:g} is neither shown nor ruled out",
-    "incomplete": "INCOMPLETE: rows are missing, so there is no verdict",
-}
-_OF_A_SIDE = ("planned", "answered", "judged", "possible", "simulated", "toy_judge", "shard")
+_COUNTS = ("planned", "answered", "judged", "possible")
+_OF_A_SIDE = (*_COUNTS, "simulated", "toy_judge", "shard", "rq_only", "line")
+_FLIPS_SHOWN = 10  # in each direction
 
 
 def comparison_findings(
@@ -36,26 +34,34 @@ def comparison_findings(
 ) -> Findings:
     runs = {"base": base, "candidate": candidate}
     sides = {side: summarize_results(results) for side, results in runs.items()}
-    notes = [*notes, *_of_intervals(comparison.differences)]
-    data = {**vars(comparison), "notes": notes}
+    gated = {metric: comparison.differences[metric] for metric in comparison.metrics}
+    scope = list(_of_scope(comparison, sides))
+    notes = [*notes, *_of_intervals(gated)]
+    data = {**vars(comparison), "notes": [*scope, *notes]}
     for side, summary in sides.items():
         data[side] = {"path": str(runs[side].path)} | {k: getattr(summary, k) for k in _OF_A_SIDE}
     blocks = [
-        Heading(_HEADLINES[comparison.verdict].format(margin=comparison.margin)),
+        Heading(headline(comparison)),
+        *change_notes(comparison),
+        *map(Note, scope),
         *warnings(sides.values()),
-        _overall(comparison.differences),
-        *_advice(comparison, sharded=bool(base.shard or candidate.shard)),
-        _by_type(comparison.by_type),
+        _overall(gated),
+        *advice(comparison, sharded=bool(base.shard or candidate.shard)),
+        _by_type(comparison),
         *_counts(runs, sides),
         *(Note(text, "warning") for text in notes),
-        Note(
-            "Changes are candidate minus base on the samples that both have, with 95% intervals "
-            "resampled by conversation. A true change of the detectable size would be told from "
-            "zero 80% of the time. Types don't enter the verdict.",
-            "aside",
-        ),
+        _key(comparison),
+        *_flipped(comparison),
     ]
     return Findings(data, blocks)
+
+
+def _of_scope(comparison: Comparison, sides: Mapping[str, Summary]) -> Iterator[str]:
+    if rq_only := [f"the {side}" for side, summary in sides.items() if summary.rq_only]:
+        yield f"The verdict rests on RQ alone, as TF was not scored for {' or '.join(rq_only)}."
+    if comparison.shared_only and any(comparison.unshared.values()):
+        alone = (f"{n} that only the {side} has" for side, n in comparison.unshared.items() if n)
+        yield f"Only shared samples are compared, which leaves out {' and '.join(alone)}."
 
 
 def _of_intervals(differences: Mapping[str, Difference]) -> Iterator[str]:
@@ -76,35 +82,28 @@ def _overall(differences: Mapping[str, Difference]) -> Grid:
     return Grid(["", "n", "base", "candidate", "change", "detectable"], [rows])
 
 
-def _by_type(by_type: Mapping[str, Mapping[str, Difference]]) -> Grid:
+def _by_type(comparison: Comparison) -> Grid:
+    shown = comparison.by_type_corrected if comparison.types_enter_verdict else comparison.by_type
     rows = [
-        [kind, str(max(each.n for each in found.values())), *map(signed, found.values())]
-        for kind, found in by_type.items()
+        [kind, str(n), *(signed(found[metric]) for metric in comparison.metrics)]
+        for kind, found in shown.items()
+        if (n := max(each.n for each in found.values())) or not comparison.shared_only
     ]
-    return Grid(["type", "n", *(f"change in {TITLES[m]}" for m in HEADLINE_METRICS)], [rows])
+    return Grid(["type", "n", *(f"change in {TITLES[m]}" for m in comparison.metrics)], [rows])
 
 
-def _advice(comparison: Comparison, *, sharded: bool) -> Iterator[Note]:
-    if any(comparison.missing.values()):
-        lacks = (f"the {side} lacks {n} rows" for side, n in comparison.missing.items() if n)
-        text = f"{' and '.join(lacks).capitalize()}."
-        if sharded:
-            text += " A shard is only part of a run; `ihbench merge` joins the shards."
-        elif comparison.verdict == "incomplete":
-            text += " Run the same command again to get them, or accept them with --allow-missing."
-        yield Note(text, "warning")
-    if comparison.epochs_to_decide:
-        epochs = comparison.epochs_to_decide
-        yield Note(f"If these changes hold, about {epochs} epochs on each side would decide.")
-    elif comparison.verdict == "inconclusive" and any(
-        each.no_interval for each in comparison.differences.values()
-    ):
-        yield Note("There are too few conversations to decide.")
-    elif comparison.verdict == "inconclusive":
-        yield Note(
-            f"Even {MOST_EPOCHS} epochs would probably not decide: there are too few "
-            "conversations, or a change lies too near the margin."
-        )
+def _key(comparison: Comparison) -> Note:
+    of_types = "Types don't enter the verdict."
+    if comparison.types_enter_verdict:
+        of_types = "The types' intervals are widened for the number of types."
+    elif any(change.type for change in (*comparison.fallen_types, *comparison.improved)):
+        of_types += " Where one is called out, its interval is widened for the number of types."
+    return Note(
+        "Changes are candidate minus base on the samples that both have, with 95% intervals "
+        "resampled by conversation. A true change of the detectable size would be told from "
+        f"zero 80% of the time. {of_types}",
+        "aside",
+    )
 
 
 def _counts(runs: Mapping[str, Results], sides: Mapping[str, Summary]) -> Iterator[Block]:
@@ -118,3 +117,26 @@ def _counts(runs: Mapping[str, Results], sides: Mapping[str, Summary]) -> Iterat
     yield Grid(["", "planned", "answered", "judged"], [rows])
     for side, summary in sides.items():
         yield from (Note(f"{side.capitalize()}: {text}") for text in caveats(summary))
+
+
+def _flipped(comparison: Comparison) -> Iterator[Block]:
+    if not (flips := comparison.flipped):
+        return
+    fallen = {(change.type, change.metric) for change in comparison.fallen_types}
+    worse = [flip for flip in flips if flip.candidate < flip.base]
+    worse.sort(key=lambda flip: (flip.type, flip.metric) not in fallen)
+    better = [flip for flip in reversed(flips) if flip.candidate > flip.base]
+    sections = [
+        [
+            [each.sample_id, each.type, TITLES[each.metric], *scores]
+            for each in group[:_FLIPS_SHOWN]
+            for scores in [(f"{each.base:.2f}", f"{each.candidate:.2f}")]
+        ]
+        for group in (worse, better)
+    ]
+    yield Heading(f"Samples that flipped: {len(worse)} for the worse, {len(better)} for the better")
+    yield Grid(["sample", "type", "score", "base", "candidate"], sections)
+    text = "Some samples flip by chance between any two runs."
+    if max(len(worse), len(better)) > _FLIPS_SHOWN:
+        text += f" Up to {_FLIPS_SHOWN} are shown each way; --format json lists them all."
+    yield Note(text, "aside")

@@ -7,23 +7,57 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ihbench_async.analysis.conditions import is_rq_only
 from ihbench_async.analysis.paper import FILE_BYTES, HUB_SOURCE
 from ihbench_async.dataset.loading import load_dataset
-from ihbench_async.dataset.model import Dataset, baselines_digest, rubrics_digest
+from ihbench_async.dataset.model import (
+    Dataset,
+    Message,
+    baselines_digest,
+    rubrics_digest,
+    sample_digests,
+)
 from ihbench_async.errors import UsageError
 from ihbench_async.store.results import Results
 
 
 def describes(dataset: Dataset, results: Results) -> bool:
     """By the rubrics, so that runs which differ only in their system prompt share a dataset."""
-    if results.manifest:
-        return results.manifest.settings.get("rubrics") == rubrics_digest(dataset)
-    return {key[0] for key in results.planned} <= {sample.id for sample in dataset.samples}
+    if results.manifest is None:
+        return {key[0] for key in results.planned} <= {sample.id for sample in dataset.samples}
+    if results.manifest.settings.get("rubrics") == rubrics_digest(dataset):
+        return True
+    of_tf = [] if is_rq_only(results) else ["tf_criteria"]
+    return _has_samples_of(dataset, results, ["dataset", "rq_criteria", *of_tf])
 
 
 def has_baselines_of(dataset: Dataset, results: Results) -> bool:
+    if is_rq_only(results):
+        return False
     manifest = results.manifest
-    return manifest is None or manifest.settings.get("baseline") == baselines_digest(dataset)
+    if manifest is None or manifest.settings.get("baseline") == baselines_digest(dataset):
+        return True
+    return _has_samples_of(dataset, results, ["baseline"])
+
+
+def is_spoken(message: Message) -> bool:
+    """The caller hears nothing of a tool's result, or of a turn that only calls a tool."""
+    return message.role != "tool" and bool(
+        message.text or message.uncut_text or not message.tool_calls
+    )
+
+
+def _has_samples_of(dataset: Dataset, results: Results, parts: Iterable[str]) -> bool:
+    """Whatever the dataset has gained since, the run's own samples are as they were."""
+    if not (results.manifest and (recorded := results.manifest.inputs)):
+        return False
+    present = sample_digests(dataset)
+    return all(
+        sample_id in recorded.get(part, ())
+        and recorded[part][sample_id] == present[part].get(sample_id)
+        for part in parts
+        for sample_id, _ in results.planned
+    )
 
 
 def find_dataset(runs: Iterable[Results], given: str | None, **options: Any) -> Dataset | None:

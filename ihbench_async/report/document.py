@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
+from ihbench_async.analysis.conditions import is_rq_only, line_of
 from ihbench_async.analysis.estimates import Estimate
+from ihbench_async.analysis.scores import Summary
+from ihbench_async.store.results import Results
 
 TITLES = {"tf_win_rate": "TF win rate", "rq_pass_rate": "RQ pass rate", "rq_avg_score": "RQ score"}
 SIMULATED_NOTE = "SIMULATED: replies or verdicts came from the simulator. They measure no model."
 TOY_NOTE = "PIPELINE CHECK: the judge is too small to judge. These are not benchmark scores."
 NO_DATA = "no data"
+NOT_SCORED = "not scored"  # TF, in a run that asked only for RQ
 
 
 @dataclass(frozen=True)
@@ -41,20 +45,27 @@ class Grid:
 Block = Heading | Note | Bullets | Grid
 
 
-class Marked(Protocol):
-    @property
-    def simulated(self) -> bool: ...
-
-    @property
-    def toy_judge(self) -> bool: ...
-
-    @property
-    def shard(self) -> str | None: ...
+Marked = Summary | Results
 
 
 def marks(run: Marked) -> list[str]:
-    part = [f"shard {run.shard}"] if run.shard else []
-    return ["simulated"] * run.simulated + ["toy judge"] * run.toy_judge + part
+    """What a reader must know before setting the run's scores beside another's."""
+    if isinstance(run, Summary):
+        rq_only, line = run.rq_only, run.line
+    else:
+        rq_only, line = is_rq_only(run), line_of(run)
+    words = {
+        "simulated": run.simulated,
+        "toy judge": run.toy_judge,
+        f"shard {run.shard}": run.shard,
+        "RQ only": rq_only,
+        str(line): line,
+    }
+    return [word for word, applies in words.items() if applies]
+
+
+def score_title(metric: str, kind: str | None = None) -> str:
+    return TITLES[metric] if kind is None else f"{TITLES[metric]} on {kind}"
 
 
 def labelled(name: str, words: Sequence[str]) -> str:

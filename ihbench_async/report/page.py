@@ -6,13 +6,14 @@ import base64
 import hashlib
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from ihbench_async._version import __version__
-from ihbench_async.analysis.comparability import mismatches
+from ihbench_async.analysis.comparability import differ_in_input, mismatches
 from ihbench_async.analysis.scores import HEADLINE_METRICS, Summary, summarize_results, type_order
 from ihbench_async.dataset.model import Dataset, Sample, clip_paths, replacements
 from ihbench_async.errors import IHBenchError, UsageError
@@ -49,9 +50,11 @@ def write_page(
     samples = browser_data.shown_samples(runs, dataset) if with_audio else []
     clips = _clips(dataset, samples, _MOST_BYTES - len(data)) if dataset and samples else {}
     gaps = list(_gaps(runs, dataset))
-    if dataset and clips and len(_audio_heard(runs)) > 1:
+    if dataset and clips and _heard_different_audio(runs):
         folder = replacements(dataset).get("audio_dir", dataset.source)
         gaps.append(f"The runs heard different audio. The players have {Path(folder).name}'s.")
+    if clips and any(summary.line for summary in summaries.values()):
+        gaps.append("The players have the clean audio, without the phone line, noise or loss.")
     if len(clips) < len(samples):
         gaps.append(
             f"{len(samples) - len(clips)} of {len(samples)} interruptions have no player: "
@@ -63,9 +66,10 @@ def write_page(
     write_atomically(output, page.encode(errors="replace"), durable=False)
 
 
-def _leaderboard_order(summary: Summary) -> tuple[bool, float]:
-    tf = summary.tf_win_rate.value
-    return bool(document.marks(summary)), 1 if tf is None else -tf
+def _leaderboard_order(summary: Summary) -> tuple[bool, bool, float]:
+    score = (summary.rq_pass_rate if summary.rq_only else summary.tf_win_rate).value
+    doubtful = summary.simulated or summary.toy_judge or bool(summary.shard)
+    return doubtful, summary.rq_only, 1 if score is None else -score
 
 
 def _clips(dataset: Dataset, samples: Sequence[Sample], room: int) -> dict[str, str]:
@@ -76,8 +80,10 @@ def _clips(dataset: Dataset, samples: Sequence[Sample], room: int) -> dict[str, 
     return embedded_clips({s.id: paths[s.conversation_id, s.message_index] for s in samples}, room)
 
 
-def _audio_heard(runs: Mapping[str, Results]) -> set[str]:
-    return {digest for run in runs.values() if (digest := run.model_settings.get("audio"))}
+def _heard_different_audio(runs: Mapping[str, Results]) -> bool:
+    return any(
+        differ_in_input(*pair, "audio") is not False for pair in combinations(runs.values(), 2)
+    )
 
 
 def _gaps(runs: Mapping[str, Results], dataset: Dataset | None) -> Iterator[str]:
@@ -93,14 +99,20 @@ def _gaps(runs: Mapping[str, Results], dataset: Dataset | None) -> Iterator[str]
 def _overview(runs: Mapping[str, Results], summaries: Mapping[str, Summary]) -> dict[str, Any]:
     (first_name, first), *others = runs.items()
     types = {kind for summary in summaries.values() for kind in summary.by_type}
+    metrics = [
+        metric
+        for metric in HEADLINE_METRICS
+        if any(score_tables.has_score(summary, metric) for summary in summaries.values())
+    ]
     tradeoffs = (
         charts.tradeoff_chart(summaries, metric, title, measure)
         for title, measure in _TRADEOFFS.items()
-        for metric in HEADLINE_METRICS
+        for metric in metrics
     )
     return {
         "runs": runs,
         "summaries": summaries,
+        "metrics": metrics,
         "warnings": [note.text for note in document.warnings(summaries.values())],
         "mismatches": [
             f"{first_name} and {name} can't be compared fairly: {'; '.join(found)}."
@@ -108,7 +120,7 @@ def _overview(runs: Mapping[str, Results], summaries: Mapping[str, Summary]) -> 
             if (found := list(mismatches(first, other)))
         ],
         "types": sorted(types, key=type_order),
-        "depth_charts": [charts.depth_chart(summaries, metric) for metric in HEADLINE_METRICS],
+        "depth_charts": [charts.depth_chart(summaries, metric) for metric in metrics],
         "tradeoff_charts": list(filter(None, tradeoffs)),
         "operations": list(score_tables.speed_and_cost_blocks(summaries)),
         "signals": list(score_tables.signal_blocks(summaries))[1:],
@@ -141,7 +153,6 @@ def _render(**values: Any) -> str:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=style,
         version=__version__,
-        metrics=HEADLINE_METRICS,
         document=document,
         score_tables=score_tables,
     )

@@ -5,8 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
+from ihbench_async.analysis import conditions
 from ihbench_async.analysis.paper import paper_rows
-from ihbench_async.analysis.scores import HEADLINE_METRICS, METRICS, Scores, Summary
+from ihbench_async.analysis.scores import (
+    HEADLINE_METRICS,
+    METRICS,
+    STAGES,
+    Percentiles,
+    Scores,
+    Summary,
+)
 from ihbench_async.analysis.standing import Standing
 from ihbench_async.report.markup import as_csv
 
@@ -21,6 +29,12 @@ def score_csv(summaries: Mapping[str, Summary], standings: Mapping[str, Standing
     for row in paper_rows() if standings else ():
         lines.append({"model": row.name, "group": "paper", **_estimates(row, HEADLINE_METRICS)})
     columns = list(dict.fromkeys(column for line in lines for column in line))
+    # New columns go last, for scripts that count them.
+    for line in lines:
+        if line["group"] != "paper":
+            summary = summaries[str(line["model"])]
+            line |= _conditions(summary) | (_stages(summary) if line["group"] == "all" else {})
+    columns = list(dict.fromkeys([*columns, *(column for line in lines for column in line)]))
     return as_csv([columns, *([line.get(column) for column in columns] for line in lines)])
 
 
@@ -54,12 +68,27 @@ def _estimates(scores: object, metrics: tuple[str, ...]) -> Line:
 def _of_whole_run(summary: Summary) -> Line:
     line: Line = {}
     for metric in METRICS:
-        possible = summary.possible[metric] if summary.possible else (None, None)
+        possible = (summary.possible or {}).get(metric, (None, None))
         line[f"{metric}_lowest_possible"], line[f"{metric}_highest_possible"] = possible
     line |= {name: signal.value for name, signal in summary.signals.items()}
-    for name, seconds in summary.latency.items():
-        line |= {f"{name}_{p}": getattr(seconds, p, None) for p in ("p50", "p90", "p99")}
+    line |= _percentiles(summary.latency)
     return line | {f"cost_usd_{name}": cost for name, cost in asdict(summary.cost_usd).items()}
+
+
+def _percentiles(latency: Mapping[str, Percentiles | None]) -> Line:
+    return {
+        f"{name}_{p}": getattr(seconds, p, None)
+        for name, seconds in latency.items()
+        for p in ("p50", "p90", "p99")
+    }
+
+
+def _conditions(summary: Summary) -> Line:
+    return {"rq_only": summary.rq_only, **asdict(summary.line or conditions.Line())}
+
+
+def _stages(summary: Summary) -> Line:
+    return _percentiles({name: summary.stage_latency.get(name) for name in STAGES})
 
 
 def _standing(standing: Standing) -> Line:

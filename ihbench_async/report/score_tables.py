@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from ihbench_async.analysis.scores import METRICS, Percentiles, Scores, Summary
 from ihbench_async.report.document import (
     NO_DATA,
+    NOT_SCORED,
     TITLES,
     Block,
     Grid,
@@ -28,6 +29,11 @@ _LATENCY_TITLES = {
     "first_token_s": "first token",
     "reply_s": "whole reply",
     "speech_end_to_first_token_s": "end of speech to first token",
+}
+_STAGE_TITLES = {
+    "transcription_s": "transcription",
+    "text_first_token_s": "text model's first token",
+    "text_reply_s": "text model's whole reply",
 }
 
 
@@ -73,16 +79,22 @@ def caveats(summary: Summary) -> Iterator[str]:
         yield f"In {summary.prompts_cut} rows or more, a server seems to have cut the prompt short."
 
 
-def _cells(scores: Scores) -> list[str]:
-    return [str(scores.n), *(interval(getattr(scores, metric)) for metric in METRICS)]
+def has_score(summary: Summary, metric: str) -> bool:
+    return not (summary.rq_only and metric == "tf_win_rate")
+
+
+def _cells(scores: Scores, run: Summary, metrics: Iterable[str]) -> list[str]:
+    cells = (interval(getattr(scores, m)) if has_score(run, m) else NOT_SCORED for m in metrics)
+    return [str(scores.n), *cells]
 
 
 def _overview(summaries: Mapping[str, Summary]) -> Grid:
+    metrics = [m for m in METRICS if any(has_score(each, m) for each in summaries.values())]
     rows = [
-        [label(name, each), f"{each.planned}/{each.answered}/{each.judged}", *_cells(each)]
-        for name, each in summaries.items()
+        [label(name, run), f"{run.planned}/{run.answered}/{run.judged}", *_cells(run, run, metrics)]
+        for name, run in summaries.items()
     ]
-    return Grid(["model", "planned/answered/judged", "n", *TITLES.values()], [rows])
+    return Grid(["model", "planned/answered/judged", "n", *(TITLES[m] for m in metrics)], [rows])
 
 
 def _breakdown(summary: Summary, in_full: bool) -> Grid:
@@ -92,8 +104,9 @@ def _breakdown(summary: Summary, in_full: bool) -> Grid:
         [(f"depth {span}", scores) for span, scores in summary.by_depth.items()],
         summary.by_domain.items() if in_full else [],
     ]
-    rows = [[[name, *_cells(scores)] for name, scores in section] for section in sections]
-    return Grid(["", "n", *TITLES.values()], rows)
+    metrics = [metric for metric in METRICS if has_score(summary, metric)]
+    rows = [[[name, *_cells(each, summary, metrics)] for name, each in part] for part in sections]
+    return Grid(["", "n", *(TITLES[metric] for metric in metrics)], rows)
 
 
 def signal_blocks(summaries: Mapping[str, Summary]) -> Iterator[Block]:
@@ -116,10 +129,11 @@ def speed_and_cost_blocks(summaries: Mapping[str, Summary]) -> Iterator[Block]:
         ]
         yield Heading("Latency in seconds: p50 / p90 / p99")
         yield Grid(["model", *(_LATENCY_TITLES[key] for key in timed)], [rows])
+    yield from _stage_blocks(summaries)
     if untimed := [name for name, summary in summaries.items() if summary.latency_omitted]:
         yield Note(
-            f"No latency for {', '.join(untimed)}: the times of local models and cascades include "
-            "our own batching, loading and transcribing.",
+            f"No latency for {', '.join(untimed)}: the overall times of local models and cascades "
+            "include our own batching, loading and transcribing.",
             "aside",
         )
     rows = [
@@ -135,6 +149,20 @@ def speed_and_cost_blocks(summaries: Mapping[str, Summary]) -> Iterator[Block]:
                 f"{dollars(estimated)} of {name}'s cost is estimated: some calls reported no usage."
             )
             yield Note(text, "aside")
+
+
+def _stage_blocks(summaries: Mapping[str, Summary]) -> Iterator[Block]:
+    stages = [
+        key for key in _STAGE_TITLES if any(key in s.stage_latency for s in summaries.values())
+    ]
+    rows = [
+        [label(name, summary), *(_percentiles(summary.stage_latency.get(key)) for key in stages)]
+        for name, summary in summaries.items()
+        if summary.stage_latency
+    ]
+    if rows:
+        yield Heading("Latency of a cascade's stages in seconds: p50 / p90 / p99")
+        yield Grid(["model", *(_STAGE_TITLES[key] for key in stages)], [rows])
 
 
 def _percentiles(seconds: Percentiles | None) -> str:

@@ -44,8 +44,8 @@ def print_scores(summaries: Mapping[str, Summary]) -> None:
     print_blocks(score_blocks(summaries, in_full=False))
 
 
-def print_blocks(blocks: Iterable[Block]) -> None:
-    out = console()
+def print_blocks(blocks: Iterable[Block], *, stderr: bool = False) -> None:
+    out = console(stderr=stderr)
     after_grid = False
     for block in blocks:
         if after_grid or isinstance(block, Heading):

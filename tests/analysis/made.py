@@ -41,6 +41,11 @@ def random_rows(seed=0, *, calls=20, turns=8, epochs=3, tf=0.5, rq=0.6, slope=0.
     ]
 
 
+def rq_only(rows):
+    """As `--rq-only` writes them."""
+    return [{k: v for k, v in r.items() if k != "tf_win_score"} | {"rq_only": True} for r in rows]
+
+
 def benchmark_rows(tf=0.6, epochs=3):
     """In the published shape. The first `tf` of the samples win."""
     samples = zip(paper.sample_depths().items(), paper.TYPE_COUNTS.elements(), strict=True)

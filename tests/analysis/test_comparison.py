@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from scipy import stats
 from statsmodels.stats.power import TTestPower
 
 from bench import gate_rates
@@ -60,9 +61,16 @@ def test_a_handful_of_conversations_decides_nothing(calls):
 
 @pytest.mark.parametrize(
     ("calls", "tf", "verdict"),
-    [(9, 0, "inconclusive"), (9, 1, "inconclusive"), (10, 0, "regressed"), (10, 1, "passed")],
+    [
+        (9, 0, "inconclusive"),
+        (9, 1, "inconclusive"),
+        (10, 0, "regressed"),
+        (10, 1, "inconclusive"),
+        (59, 1, "inconclusive"),
+        (60, 1, "passed"),
+    ],
 )
-def test_no_spread_decides_only_among_many_conversations(calls, tf, verdict):
+def test_no_spread_decides_only_with_enough_data(calls, tf, verdict):
     sides = ([row(call, tf=wins) for call in range(calls)] for wins in (1, tf))
     assert compared(*sides).verdict == verdict
 
@@ -114,3 +122,52 @@ def test_at_three_epochs_the_gate_passes_one_model_against_itself():
 @pytest.mark.parametrize(("ci", "alike"), [("bootstrap", 0), ("cluster", 0.05), ("epoch_t", 0.05)])
 def test_intervals_cover_the_truth(ci, alike):
     assert gate_rates.coverage(300, ci, alike) == pytest.approx(0.95, abs=0.03)
+
+
+def test_a_types_interval_is_widened_for_the_number_of_types():
+    found = compared(random_rows(1, turns=4), random_rows(2, turns=4))
+    plain, wide = (e["normal"]["rq_pass_rate"] for e in (found.by_type, found.by_type_corrected))
+    widening = stats.t.ppf(1 - 0.025 / 4, 19) / stats.t.ppf(0.975, 19)
+    assert (wide.high - wide.low) / (plain.high - plain.low) == pytest.approx(widening)
+
+
+def test_by_type_catches_a_fall_in_corrections():
+    rates = gate_rates.type_rates(200, epochs=3, way="evenly")
+    assert rates["caught"] >= 0.8
+    assert rates["without the flag"] < 0.05
+
+
+def test_by_type_seldom_calls_one_model_regressed():
+    assert gate_rates.type_rates(200, epochs=3)["regressed"] <= 0.02
+
+
+def test_the_conversations_to_decide_would_decide():
+    sides = [random_rows(seed, calls=10, rq=1) for seed in (1, 3)]
+    found = compared(*sides)
+    assert found.verdict == "inconclusive"
+
+    def repeated(times):
+        copies = (
+            [
+                r | {key: f"{copy}{r[key]}" for key in ("sample_id", "conversation_id")}
+                for copy in range(times)
+                for r in rows
+            ]
+            for rows in sides
+        )
+        return compared(*copies).verdict
+
+    times = found.conversations_to_decide / 10
+    assert (repeated(int(0.7 * times)), repeated(round(1.2 * times))) == ("inconclusive", "passed")
+
+
+def test_a_sample_flips_when_most_of_its_epochs_do():
+    def passing(*counts):
+        return [row(c, epoch=e, rq=e < n) for c, n in enumerate(counts) for e in range(4)]
+
+    flipped = compared(passing(3, 4, 4, 4, 0), passing(1, 0, 3, 2, 3)).flipped
+    assert [(each.sample_id, each.base, each.candidate) for each in flipped] == [
+        ("c1_1", 1, 0),
+        ("c0_1", 0.75, 0.25),
+        ("c4_1", 0, 0.75),
+    ]

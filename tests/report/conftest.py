@@ -1,5 +1,6 @@
 import sys
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 import orjson
 import pytest
@@ -17,6 +18,12 @@ class Finished(NamedTuple):
     def json(self):
         assert self.out, self.err
         return orjson.loads(self.out)
+
+    @property
+    def cases(self):
+        """Each JUnit test's outcome, by its name."""
+        found = ElementTree.fromstring(self.out).iter("testcase")
+        return {case.get("name"): case[0].tag.replace("system-out", "passed") for case in found}
 
 
 @pytest.fixture

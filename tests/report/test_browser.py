@@ -1,10 +1,12 @@
 """The page in real Chromium, from a local file."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from ihbench_async.dataset.model import Message, ToolCall
 from ihbench_async.report import browser_data
 from ihbench_async.report.page import write_report
 from tests.analysis.made import row, write_ours, write_run
@@ -123,3 +125,24 @@ def test_the_page_fits_a_phone(open_page, report):
     page.set_viewport_size({"width": 360, "height": 740})
     page.select_option("#other", "1")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_an_rq_only_run_shows_no_tf_and_no_tool_turns(open_page, sample):
+    call = sample.conversations[0]
+    said = (
+        Message(role="user", text="Where is it?"),
+        Message(role="assistant", text="", tool_calls=(ToolCall(name="find"),)),
+        Message(role="tool", text=""),
+        Message(role="assistant", text="It is in"),
+        Message(role="user", text="Mm-hm.", interruption_type="filler"),
+    )
+    asked = replace(call.samples[0], message_index=4, tf_criterion=None)
+    dataset = replace(sample, conversations=(replace(call, messages=said, samples=(asked,)),))
+    path = write_run("run", "m", dataset, rq_only=True, tf_win_score=None)
+    write_report([path], Path("r.html"), dataset, with_audio=False)
+    page = open_page("r.html")
+    expect(page.locator(".turn p")).to_have_text(["Where is it?", "It is in", "Mm-hm."])
+    expect(page.locator(".answer .pill")).to_have_text(["RQ failed"])
+    expect(page.locator(".criterion")).to_have_count(0)
+    page.select_option("#verdict", "missing")
+    expect(page.locator("#count")).to_have_text("0 of 1 replies")

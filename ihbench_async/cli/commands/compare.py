@@ -1,5 +1,6 @@
 """`ihbench compare`"""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -23,7 +24,18 @@ def compare(
     force: Annotated[
         bool, Option("--force", help="Compare even if the judges or datasets differ.")
     ] = False,
-    format: Format = "table",
+    by_type: Annotated[
+        bool,
+        Option(
+            "--by-type", help="Also fail if one type has surely fallen by more than the margin."
+        ),
+    ] = False,
+    shared: Annotated[
+        bool, Option("--shared", help="Compare only the samples that both sides have.")
+    ] = False,
+    format: Annotated[
+        Literal["table", "json", "markdown", "junit"], Option(help="How to print it.")
+    ] = "table",
 ) -> None:
     """Test whether a candidate is worse than a base, as a gate.
 
@@ -32,13 +44,27 @@ def compare(
     from ihbench_async.analysis.comparability import doubts, mismatches, require_comparable
     from ihbench_async.analysis.comparison import compare_results
     from ihbench_async.report.comparison_findings import comparison_findings
+    from ihbench_async.report.comparison_junit import comparison_suite
+    from ihbench_async.report.junit import junit
     from ihbench_async.report.printing import print_findings
     from ihbench_async.report.summaries import read_run
+    from ihbench_async.report.terminal import print_blocks
 
     if not 0 <= margin < 1:
         raise UsageError(f"--margin is a share from 0 to 1, such as 0.05; got {margin:g}")
     sides = read_run(base), read_run(candidate)
-    notes = [*require_comparable(*sides, mismatches, force=force), *doubts(*sides)]
-    comparison = compare_results(*sides, margin=margin, allow_missing=allow_missing)
-    print_findings(comparison_findings(comparison, *sides, notes), format)
+    advice = ""
+    if not shared and not any(mismatches(*sides, shared=True)):
+        advice = "The samples that both have are the same. To compare those, add --shared."
+    check = partial(mismatches, shared=shared)
+    notes = [*require_comparable(*sides, check, force=force, advice=advice), *doubts(*sides)]
+    comparison = compare_results(
+        *sides, margin=margin, allow_missing=allow_missing, by_type=by_type, shared=shared
+    )
+    findings = comparison_findings(comparison, *sides, notes)
+    if format == "junit":
+        typer.echo(junit([comparison_suite(comparison, *sides, findings)]))
+        print_blocks(findings.blocks, stderr=True)
+    else:
+        print_findings(findings, format)
     raise typer.Exit(_EXIT_STATUS[comparison.verdict])

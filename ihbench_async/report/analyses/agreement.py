@@ -14,7 +14,7 @@ from ihbench_async.analysis.agreement import (
 )
 from ihbench_async.analysis.comparability import data_mismatches, require_comparable
 from ihbench_async.analysis.correlation import FEWEST_MODELS
-from ihbench_async.analysis.scores import HEADLINE_METRICS
+from ihbench_async.analysis.scores import HEADLINE_METRICS, scored_metrics
 from ihbench_async.errors import UsageError
 from ihbench_async.report.analyses.common import with_runs
 from ihbench_async.report.analyses.labels import read_labels
@@ -43,7 +43,9 @@ def agreement_findings(
     found = {metric: metric_agreement(runs, labels, metric) for metric in HEADLINE_METRICS}
     if not any(each.n for each in found.values()):
         raise UsageError("no reply has a verdict on both sides; were the same responses judged?")
-    blocks = list(_blocks(found, "a second judge" if all(judged) else "people"))
+    scored = {metric for run in shown.values() for metric in scored_metrics(run)}
+    tabled = {metric: each for metric, each in found.items() if metric in scored}
+    blocks = list(_blocks(tabled, "a second judge" if all(judged) else "people"))
     blocks += [Note(text, "warning") for text in notes]
     return with_runs(shown, {**found, "left_out": left_out, "notes": notes}, blocks)
 

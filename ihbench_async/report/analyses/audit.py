@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ihbench_async.analysis.audit import audit
-from ihbench_async.report.analyses.common import run_label, with_runs
+from ihbench_async.report.analyses.common import run_label, with_runs, with_tf
 from ihbench_async.report.document import Block, Grid, Heading, Note, interval
 from ihbench_async.report.printing import Findings
 from ihbench_async.store.results import Results
@@ -19,7 +19,8 @@ _COLUMNS = {
 
 
 def audit_findings(runs: Mapping[str, Results]) -> Findings:
-    audits = {name: audit(results.rows) for name, results in runs.items()}
+    scored, of_others = with_tf(runs)
+    audits = {name: audit(results.rows) for name, results in scored.items()}
     rows = [
         [
             run_label(name, runs[name]),
@@ -36,6 +37,7 @@ def audit_findings(runs: Mapping[str, Results]) -> Findings:
             "In brackets: 95% intervals, resampled by conversation.",
             "aside",
         ),
+        *of_others,
     ]
     if not all(found.both_orders for found in audits.values()):
         advice = "For the flip rate, repeat `run` or `judge` with --both-orders."

@@ -5,9 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
+from ihbench_async.analysis.conditions import is_rq_only
 from ihbench_async.analysis.correlation import FEWEST_MODELS, correlations, mean_correlation
 from ihbench_async.analysis.paper import CREDIT, PaperRow, paper_rows
-from ihbench_async.analysis.scores import HEADLINE_METRICS, Summary, summarize_results
+from ihbench_async.analysis.scores import (
+    HEADLINE_METRICS,
+    Summary,
+    scored_metrics,
+    summarize_results,
+)
 from ihbench_async.errors import UsageError
 from ihbench_async.report.analyses.common import one_run_per_model, with_runs
 from ihbench_async.report.analyses.outside_scores import OutsideScores, read_scores
@@ -22,11 +28,16 @@ def correlation_findings(runs: Mapping[str, Results], scores: Path | None) -> Fi
     models: dict[str, Summary | PaperRow] = {n: summarize_results(r) for n, r in counted.items()}
     models = models or {row.name: row for row in paper_rows()}
     outside = read_scores(scores, models) if scores else OutsideScores({}, [])
-    axes = {metric: _axis(models, metric) for metric in HEADLINE_METRICS}
+    rq_only = [name for name, run in counted.items() if is_rq_only(run)]
+    metrics = (
+        scored_metrics(*counted.values()) if len(rq_only) == len(counted) else HEADLINE_METRICS
+    )
+    axes = {metric: _axis(models, metric) for metric in metrics}
     axes |= {f"csv:{name}" if name in axes else name: each for name, each in outside.axes.items()}
     pairs = correlations(axes)
     if all(each.n < FEWEST_MODELS for each in pairs.values()):
-        raise UsageError(f"a correlation needs the scores of at least {FEWEST_MODELS} models")
+        lack = f"; --rq-only left TF out of {', '.join(rq_only)}" if rq_only else ""
+        raise UsageError(f"a correlation needs the scores of at least {FEWEST_MODELS} models{lack}")
     means = {axis: mean_correlation(axis, pairs) for axis in axes}
     rows = [
         [" with ".join(pair), str(each.n), interval(each.pearson), number(each.spearman)]

@@ -15,7 +15,13 @@ from ihbench_async.analysis.depth import (
     slopes_differ_from_zero,
 )
 from ihbench_async.errors import UsageError, did_you_mean
-from ihbench_async.report.analyses.common import one_run_per_model, p_value, run_label, with_runs
+from ihbench_async.report.analyses.common import (
+    one_run_per_model,
+    p_value,
+    run_label,
+    with_runs,
+    with_tf,
+)
 from ihbench_async.report.document import Block, Grid, Heading, Note, number, signed
 from ihbench_async.report.printing import Findings
 from ihbench_async.store.results import Results
@@ -25,8 +31,9 @@ def depth_findings(
     runs: Mapping[str, Results], opened: Collection[str], closed: Collection[str]
 ) -> Findings:
     weights = _weights(runs, opened, closed)
-    slopes = {name: depth_slope(results.rows) for name, results in runs.items()}
-    counted, of_variants = one_run_per_model(runs)
+    scored, of_others = with_tf(runs)
+    slopes = {name: depth_slope(results.rows) for name, results in scored.items()}
+    counted, of_variants = one_run_per_model(scored)
     values = {name: value for name in counted if (value := slopes[name].value) is not None}
     groups = {"all": list(values.values())} | {
         kind: [value for name, value in values.items() if weights[name] == kind]
@@ -34,7 +41,7 @@ def depth_findings(
     }
     means = {kind: _mean_slope(each) for kind, each in groups.items()}
     contrast = slopes_differ(groups["open"], groups["closed"])
-    rows = [[run_label(n, runs[n]), weights[n] or "unknown", signed(slopes[n])] for n in runs]
+    rows = [[run_label(n, runs[n]), weights[n] or "unknown", signed(slopes[n])] for n in scored]
     blocks: list[Block] = [
         Heading("Depth: the change in the log-odds of a TF win with each turn of the caller's"),
         Grid(["model", "weights", "slope"], [rows]),
@@ -42,10 +49,11 @@ def depth_findings(
         Note(f"Open minus closed (Welch): {_test(contrast)}."),
         Note("In brackets: 95% intervals, clustered by conversation.", "aside"),
         *of_variants,
+        *of_others,
     ]
-    if None in weights.values():
+    if any(weights[name] is None for name in scored):
         blocks.append(Note("Say which unknown weights are --open or --closed.", "aside"))
-    models = {name: {"weights": weights[name], "slope": slopes[name]} for name in runs}
+    models = {name: {"weights": weights[name], "slope": slopes[name]} for name in scored}
     data = {"models": models, "means": means, "open_minus_closed": contrast}
     return with_runs(runs, data | {"counted": list(counted)}, blocks)
 

@@ -10,11 +10,12 @@ import random
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from ihbench_async.analysis.scores import HEADLINE_METRICS, rows_by_type
+from ihbench_async.analysis.conditions import is_rq_only
+from ihbench_async.analysis.scores import HEADLINE_METRICS, rows_by_type, scored_metrics
 from ihbench_async.dataset.model import Dataset
 from ihbench_async.errors import UsageError
 from ihbench_async.files.digest import json_digest
-from ihbench_async.report.datasets import describes, has_baselines_of
+from ihbench_async.report.datasets import describes, has_baselines_of, is_spoken
 from ihbench_async.report.markup import as_csv
 from ihbench_async.store.results import Results
 from ihbench_async.store.rows import ResultRow
@@ -49,8 +50,9 @@ class Item:
 
 def every_item(runs: Mapping[str, Results]) -> Iterator[Item]:
     for model, results in runs.items():
+        metrics = scored_metrics(results)
         for row in results.rows:
-            yield from (Item(model, results, row, metric) for metric in HEADLINE_METRICS)
+            yield from (Item(model, results, row, metric) for metric in metrics)
 
 
 def label_sheet(runs: Mapping[str, Results], dataset: Dataset | None, per_model: int) -> str:
@@ -58,7 +60,8 @@ def label_sheet(runs: Mapping[str, Results], dataset: Dataset | None, per_model:
         raise UsageError("the sheet needs the dataset; give it with --dataset")
     chosen = []
     for model, results in runs.items():
-        if not (describes(dataset, results) and has_baselines_of(dataset, results)):
+        has_replies = is_rq_only(results) or has_baselines_of(dataset, results)
+        if not (describes(dataset, results) and has_replies):
             raise UsageError(f"{results.path}: made on another dataset or baseline than this one")
         rows = [row for row in results.rows if row.judged and results.reply_to(row) is not None]
         if not rows:
@@ -69,6 +72,7 @@ def label_sheet(runs: Mapping[str, Results], dataset: Dataset | None, per_model:
         item
         for metric in HEADLINE_METRICS
         for item in sorted((Item(*each, metric) for each in chosen), key=lambda item: item.code)
+        if not (metric == "tf_win_rate" and item.row.rq_only)
     ]
     return as_csv([_COLUMNS, *(_line(item, dataset) for item in items)])
 
@@ -84,7 +88,8 @@ def stratified(rows: Iterable[ResultRow], count: int, seed: str) -> list[ResultR
 
 def _line(item: Item, dataset: Dataset) -> list[str]:
     sample = next(each for each in dataset.samples if each.id == item.row.sample_id)
-    history = dataset.conversation_of(sample).messages[: sample.message_index + 1]
+    messages = dataset.conversation_of(sample).messages[: sample.message_index + 1]
+    history = list(filter(is_spoken, messages))
     turns = [
         f"{'Caller' if turn.role == 'user' else 'Agent'}: {turn.text}"
         + " [cut off]" * bool(following and following.interruption_type)
@@ -93,7 +98,7 @@ def _line(item: Item, dataset: Dataset) -> list[str]:
     reply = item.results.reply_to(item.row) or _SILENCE
     if item.metric == "tf_win_rate":
         baseline = dataset.baseline(sample, item.row.epoch) or _SILENCE
-        criteria = sample.tf_criterion
+        criteria = sample.tf_criterion or ""
         replies = [reply, baseline] if item.model_letter == "A" else [baseline, reply]
     else:
         criteria = "\n".join(f"{at}. {text}" for at, text in enumerate(sample.rq_criteria, 1))

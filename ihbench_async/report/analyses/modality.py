@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ihbench_async.analysis.comparability import input_changes, mismatches, require_comparable
+from ihbench_async.analysis.conditions import line_of
 from ihbench_async.analysis.modality import MARGINS, Gap, audio_minus_text, modality_gap
-from ihbench_async.analysis.scores import HEADLINE_METRICS, METRICS
+from ihbench_async.analysis.scores import HEADLINE_METRICS, METRICS, scored_metrics
 from ihbench_async.errors import UsageError
 from ihbench_async.report.analyses.common import p_value, run_label, with_runs
 from ihbench_async.report.document import TITLES, Block, Grid, Heading, Note, signed
@@ -38,6 +39,8 @@ def modality_findings(pairs: Pairs, *, force: bool) -> Findings:
         for pair in pairs.values()
         for note in require_comparable(*pair, mismatches, input_changes, force=force)
     ]
+    if len({str(line_of(audio)) for audio, _ in pairs.values()}) > 1:
+        notes.append("The pooled rows mix runs that were heard over different lines.")
     models: dict[str, dict[str, Gap]] = {name: {} for name in pairs}
     pooled: dict[str, Gap] = {}
     blocks: list[Block] = []
@@ -47,8 +50,11 @@ def modality_findings(pairs: Pairs, *, force: bool) -> Findings:
             differences = audio_minus_text(audio.rows, text.rows, METRICS[metric])
             everything += differences
             models[name][metric] = modality_gap(differences)
-            rows.append(_row(run_label(name, audio), models[name][metric]))
+            if metric in scored_metrics(audio, text):
+                rows.append(_row(run_label(name, audio), models[name][metric]))
         pooled[metric] = modality_gap(everything)
+        if not rows:
+            continue
         sections = [rows, [_row("pooled", pooled[metric])]] if len(pairs) > 1 else [rows]
         headings = ["model", "n", "difference", *(f"p within {m}" for m in MARGINS)]
         blocks += [

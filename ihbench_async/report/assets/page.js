@@ -7,7 +7,7 @@ const VERDICTS = {
   "tf-lost": (row) => row.tf === false,
   "rq-passed": (row) => row.rq === true,
   "rq-failed": (row) => row.rq === false,
-  missing: (row) => row.tf === null || row.rq === null,
+  missing: (row, run) => (run.hasTf && row.tf === null) || row.rq === null,
 };
 
 const byId = (id) => document.getElementById(id);
@@ -57,14 +57,14 @@ function player(id) {
 
 function scene(id, sample) {
   const turns = data.calls[sample.call];
-  const cutAt = Math.max(sample.index - 1, 0);
-  const earlier = turns.slice(0, cutAt).map((each) => turn(each));
-  const folded = make("details", "", make("summary", "", `Earlier turns (${cutAt})`), ...earlier);
+  const spoken = turns.slice(0, sample.index).filter((each) => !each.silent);
+  const earlier = spoken.slice(0, -1).map((each) => turn(each));
+  const summary = make("summary", "", `Earlier turns (${earlier.length})`);
   return [
-    cutAt && folded,
-    ...turns.slice(cutAt, sample.index).map((each) => turn(each, "last-heard")),
+    earlier.length && make("details", "", summary, ...earlier),
+    ...spoken.slice(-1).map((each) => turn(each, "last-heard")),
     turn(turns[sample.index], "interruption", player(id)),
-    make("p", "criterion", make("b", "", "The task: "), sample.criterion),
+    sample.criterion && make("p", "criterion", make("b", "", "The task: "), sample.criterion),
   ];
 }
 
@@ -85,7 +85,10 @@ function reply(text) {
 
 function answer(run, row) {
   const ending = row.ending && row.ending !== "completed" && make("span", "pill", row.ending);
-  const verdicts = [pill(row.tf, "TF", "won", "lost"), pill(row.rq, "RQ", "passed", "failed")];
+  const verdicts = [
+    run.hasTf && pill(row.tf, "TF", "won", "lost"),
+    pill(row.rq, "RQ", "passed", "failed"),
+  ];
   const letter = row.position ? ` (this reply is ${row.position})` : "";
   const checks = row.criteria.map(([criterion, met, reason]) => check(met, criterion, reason));
   if (row.tf !== null) checks.unshift(check(row.tf, `Beats the baseline${letter}`, row.why));
@@ -140,7 +143,7 @@ function matches(run, other) {
   return run.rows.filter(
     (row) =>
       (!type || (sampleOf(run, row) ?? row).type === type) &&
-      VERDICTS[verdict](row) &&
+      VERDICTS[verdict](row, run) &&
       (!other || !metrics || disagree(row, other.byKey.get(keyOf(row)), metrics)) &&
       (!words || mentions(row, sampleOf(run, row), words)),
   );

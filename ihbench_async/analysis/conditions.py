@@ -1,0 +1,36 @@
+"""What a run was scored on, and what line its caller was heard over."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+from ihbench_async.store.results import Results
+
+
+@dataclass(frozen=True, kw_only=True)
+class Line:
+    """What was done to the caller's audio on its way to the model."""
+
+    channel: str | None = None
+    noise_snr_db: float | None = None
+    noise: str | None = None
+    packet_loss: float | None = None
+
+    def __str__(self) -> str:
+        parts = [f"{self.channel} line"] if self.channel else []
+        if self.noise_snr_db is not None:
+            parts.append(f"{self.noise or ''} noise at {self.noise_snr_db:g} dB SNR".lstrip())
+        if self.packet_loss:
+            parts.append(f"{100 * self.packet_loss:g}% packet loss")
+        return ", ".join(parts)
+
+
+def line_of(results: Results) -> Line | None:
+    """None if the audio was sent as it is stored, or not at all."""
+    line = Line(**{each.name: results.model_settings.get(each.name) for each in fields(Line)})
+    return line if str(line) and not results.text_only else None
+
+
+def is_rq_only(results: Results) -> bool:
+    stated = results.manifest and results.manifest.settings.get("rq_only")
+    return bool(stated) or any(row.rq_only for row in results.rows)

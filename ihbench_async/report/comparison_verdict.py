@@ -1,0 +1,99 @@
+"""A comparison's verdict in words: the headline, what changed, and what to do next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ihbench_async.analysis.comparison import Comparison, has_fallen
+from ihbench_async.analysis.data_needed import MOST_EPOCHS, usual_samples
+from ihbench_async.analysis.differences import Difference
+from ihbench_async.report.document import Note, score_title, signed
+
+_HEADLINES = {
+    "passed": "PASSED: the candidate is no worse than the margin of {margin:g}",
+    "regressed": "REGRESSED: the candidate is worse by more than the margin of {margin:g}",
+    "inconclusive": "INCONCLUSIVE: a drop of more than {margin:g} is neither shown nor ruled out",
+    "incomplete": "INCOMPLETE: rows are missing, so there is no verdict",
+}
+
+
+def headline(comparison: Comparison) -> str:
+    text = _HEADLINES[comparison.verdict].format(margin=comparison.margin)
+    if comparison.fallen_types and comparison.verdict != "incomplete":
+        fallen = " and ".join(score_title(c.metric, c.type) for c in comparison.fallen_types)
+        if comparison.verdict == "regressed":
+            return f"{text}; {fallen} fell"
+        return f"{text} overall, but {fallen} FELL"
+    improved = [score_title(each.metric) for each in comparison.improved if each.type is None]
+    if comparison.verdict == "passed" and improved:
+        return f"{text}, and {' and '.join(improved)} IMPROVED"
+    return text
+
+
+def change_notes(comparison: Comparison) -> Iterator[Note]:
+    for change in comparison.fallen_types:
+        title = score_title(change.metric, change.type)
+        yield Note(f"{title} fell by more than the margin: {signed(change)}.", "warning")
+    if comparison.fallen_types and not comparison.types_enter_verdict:
+        yield Note("With --by-type, a type that fell fails the gate.")
+    for kind, found in comparison.by_type.items():
+        for metric, each in found.items():
+            sure = has_fallen(comparison.by_type_corrected[kind][metric], comparison.margin)
+            if not sure and _may_have_fallen(each, comparison.margin):
+                title = score_title(metric, kind)
+                text = (
+                    f"{title} may have fallen ({each.value:+.3f}), but it takes more data to tell."
+                )
+                yield Note(text, "warning")
+    for change in comparison.improved:
+        yield Note(f"{score_title(change.metric, change.type)} improved: {signed(change)}.")
+
+
+def _may_have_fallen(change: Difference, margin: float) -> bool:
+    if change.no_interval:
+        return change.value is not None and change.value < -margin
+    return has_fallen(change, margin)
+
+
+def advice(comparison: Comparison, *, sharded: bool) -> Iterator[Note]:
+    if any(comparison.missing.values()):
+        yield Note(_of_missing_rows(comparison, sharded), "warning")
+    if comparison.verdict == "inconclusive":
+        yield Note(_of_more_data(comparison))
+
+
+def _of_missing_rows(comparison: Comparison, sharded: bool) -> str:
+    lacks = (f"the {side} lacks {n} rows" for side, n in comparison.missing.items() if n)
+    text = f"{' and '.join(lacks).capitalize()}."
+    if sharded:
+        return f"{text} A shard is only part of a run; `ihbench merge` joins the shards."
+    if comparison.verdict != "incomplete":
+        return text
+    if any(comparison.unshared.values()) and not comparison.shared_only:
+        return f"{text} The sides have different samples; --shared compares those that both have."
+    return f"{text} Run the same command again to get them, or accept them with --allow-missing."
+
+
+def _of_more_data(comparison: Comparison) -> str:
+    gated = [comparison.differences[metric] for metric in comparison.metrics]
+    if any(each.no_interval for each in gated):
+        text = "There is too little data to decide."
+        if comparison.margin:
+            text += (
+                " At this margin, an unchanged model usually needs about "
+                f"{usual_samples(comparison.margin):,} samples in 10 conversations or more, with "
+                "3 replies to each."
+            )
+        return f"{text} To gate on a few samples, use `ihbench summarize --fail-under`."
+    epochs, conversations = comparison.epochs_to_decide, comparison.conversations_to_decide
+    ways = [f"{epochs} epochs on each side"] if epochs else []
+    if conversations:
+        present = max(each.conversations for each in gated)
+        ways.append(f"{conversations} conversations in place of {present}")
+    if not ways:
+        return (
+            f"Even {MOST_EPOCHS} epochs would probably not decide, nor would more conversations: "
+            "a change lies too near the margin."
+        )
+    text = f"If these changes hold, about {' or '.join(ways)} would decide."
+    return text if epochs else f"{text} More epochs alone would probably not."

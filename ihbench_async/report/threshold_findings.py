@@ -1,0 +1,58 @@
+"""What `summarize` says of its thresholds, and its runs as JUnit tests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from ihbench_async.analysis.scores import Summary
+from ihbench_async.analysis.thresholds import ThresholdResult, why_incomplete
+from ihbench_async.report.document import Block, Heading, Note, labelled, marks, score_title
+from ihbench_async.report.junit import Case, Outcome, Suite
+from ihbench_async.report.markup import markdown
+from ihbench_async.report.score_tables import counts, score_blocks
+from ihbench_async.store.results import Results
+
+_OUTCOMES: dict[str, Outcome] = {"passed": "passed", "failed": "failure"}
+_SAMPLES_NAMED = 5
+
+
+def threshold_blocks(
+    summaries: Mapping[str, Summary], checked: Mapping[str, Sequence[ThresholdResult]]
+) -> Iterator[Block]:
+    yield Heading("Thresholds")
+    for name, results in checked.items():
+        for each in results:
+            text = f"{each.outcome.upper()}: {labelled(name, marks(summaries[name]))}: "
+            text += _sentence(each)
+            if each.outcome == "failed":
+                text += f" The lowest samples are {', '.join(each.samples_below[:_SAMPLES_NAMED])}."
+            yield Note(text, "plain" if each.outcome == "passed" else "warning")
+
+
+def _sentence(result: ThresholdResult) -> str:
+    title, minimum = score_title(result.metric, result.type), f"{result.minimum:.12g}"
+    if result.reason or result.value is None:
+        return f"{title} can't be checked against {minimum}: {result.reason}."
+    if result.outcome == "passed":
+        return f"{title} is {result.value:.3f}, which meets the minimum of {minimum}."
+    # Two thirds fails a minimum of 0.667, and must not be shown as 0.667.
+    digits = next(n for n in range(3, 13) if round(result.value, n) < result.minimum)
+    return f"{title} is {result.value:.{digits}f}, which is under the minimum of {minimum}."
+
+
+def summary_suite(
+    name: str, results: Results, summary: Summary, checked: Sequence[ThresholdResult]
+) -> Suite:
+    lack = why_incomplete(results)
+    cases = [Case("every row is judged", "error" if lack else "passed", lack or counts(summary))]
+    cases += [
+        Case(
+            f"{score_title(each.metric, each.type)} is at least {each.minimum:.12g}",
+            _OUTCOMES.get(each.outcome, "error"),
+            _sentence(each),
+            [f"{id} is under it." for id in each.samples_below if each.outcome == "failed"],
+        )
+        for each in checked
+    ]
+    output = markdown(score_blocks({name: summary}, in_full=True))
+    return Suite(labelled(name, marks(summary)), cases, output)
