@@ -38,7 +38,7 @@ async def test_a_new_system_prompt_can_be_compared_but_not_resumed(runner, sim, 
     await runner(sim)
     file = dataset / "conversations.jsonl"
     file.write_text(file.read_text().replace("You run", "You lead"))
-    with pytest.raises(UsageError, match="system.prompt"):
+    with pytest.raises(UsageError, match="system prompt has changed"):
         await runner(sim)
 
     changed = Runner(dataset, Path("changed"))
