@@ -21,7 +21,7 @@ Types = Mapping[str, Collection[SampleId]]
 
 @dataclass(frozen=True, kw_only=True)
 class Change(Estimate):
-    """A change that its interval shows to be real."""
+    """A change that the data show to be real."""
 
     metric: str
     type: str | None  # None for all samples together
@@ -135,8 +135,23 @@ def fallen_types(corrected: ByType, margin: float) -> list[Change]:
 
 
 def improvements(overall: Mapping[str, Difference], corrected: ByType) -> list[Change]:
-    changes = _changes([(None, overall), *corrected.items()])
-    return [each for each in changes if each.low is not None and each.low > 0]
+    groups: list[tuple[str | None, Mapping[str, Difference]]] = [
+        (None, overall),
+        *corrected.items(),
+    ]
+    return [
+        change
+        for kind, found in groups
+        for change in _changes([(kind, found)])
+        if _has_risen(found[change.metric], one_of=len(corrected) if kind else 1)
+    ]
+
+
+def _has_risen(change: Difference, one_of: int) -> bool:
+    if change.low is not None:
+        return change.low > 0
+    # Every conversation moved alike, or they are too few for this sign test too.
+    return (change.value or 0) > 0 and 2 * 0.5**change.conversations <= 0.05 / one_of
 
 
 def _changes(groups: Iterable[tuple[str | None, Mapping[str, Difference]]]) -> Iterator[Change]:

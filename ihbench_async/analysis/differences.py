@@ -77,7 +77,7 @@ def _why_no_interval(clusters: Sequence[Sequence[float]]) -> str | None:
         return f"it takes {_FEWEST_CONVERSATIONS} conversations, and the sides share {count}"
     changes = {round(fmean(each), DIGITS) for each in clusters}
     if count < FEW_CONVERSATIONS and len(changes) == 1:
-        return f"all {count} conversations show the same change, which among so few may be luck"
+        return f"all {count} conversations show the same change, so nothing shows how far it varies"
     if samples < _FEWEST_UNCHANGED_SAMPLES and changes == {0}:
         return f"no conversation shows a change, which with only {samples} samples may be luck"
     return None

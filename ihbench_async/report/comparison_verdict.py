@@ -25,8 +25,9 @@ def headline(comparison: Comparison) -> str:
             return f"{text}; {fallen} fell"
         return f"{text} overall, but {fallen} FELL"
     improved = [score_title(each.metric) for each in comparison.improved if each.type is None]
-    if comparison.verdict == "passed" and improved:
-        return f"{text}, and {' and '.join(improved)} IMPROVED"
+    if improved:
+        link = "and" if comparison.verdict == "passed" else "but"
+        return f"{text}, {link} {' and '.join(improved)} IMPROVED"
     return text
 
 

@@ -171,3 +171,13 @@ def test_a_sample_flips_when_most_of_its_epochs_do():
         ("c0_1", 0.75, 0.25),
         ("c4_1", 0, 0.75),
     ]
+
+
+@pytest.mark.parametrize(("conversations", "improved"), [(5, []), (6, [("rq_pass_rate", None)])])
+def test_the_same_gain_in_six_conversations_is_an_improvement(conversations, improved):
+    sides = (
+        [row(conversation=n, rq=passes) for n in range(conversations)] for passes in (False, True)
+    )
+    comparison = compared(*sides)
+    assert comparison.verdict == "inconclusive"
+    assert [(each.metric, each.type) for each in comparison.improved] == improved
