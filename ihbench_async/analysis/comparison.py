@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -119,7 +119,12 @@ def decide(
 
 
 def has_fallen(change: Estimate, margin: float) -> bool:
-    return change.high is not None and change.high < -margin
+    high = change.at_least if isinstance(change, Difference) and change.no_interval else change.high
+    return high is not None and high < -margin
+
+
+def _has_risen(change: Difference) -> bool:
+    return ((change.at_least if change.no_interval else change.low) or 0) > 0
 
 
 def type_differences(paired: Paired, types: Types, *, corrected: bool) -> ByType:
@@ -131,33 +136,23 @@ def type_differences(paired: Paired, types: Types, *, corrected: bool) -> ByType
 
 
 def fallen_types(corrected: ByType, margin: float) -> list[Change]:
-    return [each for each in _changes(corrected.items()) if has_fallen(each, margin)]
+    return _changes(corrected.items(), lambda each: has_fallen(each, margin))
 
 
 def improvements(overall: Mapping[str, Difference], corrected: ByType) -> list[Change]:
-    groups: list[tuple[str | None, Mapping[str, Difference]]] = [
-        (None, overall),
-        *corrected.items(),
-    ]
+    return _changes([(None, overall), *corrected.items()], _has_risen)
+
+
+def _changes(
+    groups: Iterable[tuple[str | None, Mapping[str, Difference]]],
+    is_wanted: Callable[[Difference], bool],
+) -> list[Change]:
     return [
-        change
+        Change(metric=metric, type=kind, value=each.value, low=each.low, high=each.high)
         for kind, found in groups
-        for change in _changes([(kind, found)])
-        if _has_risen(found[change.metric], one_of=len(corrected) if kind else 1)
+        for metric, each in found.items()
+        if is_wanted(each)
     ]
-
-
-def _has_risen(change: Difference, one_of: int) -> bool:
-    if change.low is not None:
-        return change.low > 0
-    # Every conversation moved alike, or they are too few for this sign test too.
-    return (change.value or 0) > 0 and 2 * 0.5**change.conversations <= 0.05 / one_of
-
-
-def _changes(groups: Iterable[tuple[str | None, Mapping[str, Difference]]]) -> Iterator[Change]:
-    for kind, found in groups:
-        for metric, each in found.items():
-            yield Change(metric=metric, type=kind, value=each.value, low=each.low, high=each.high)
 
 
 def _flips(paired: Paired, types: Types) -> Iterator[Flip]:

@@ -30,6 +30,7 @@ class Difference(Estimate):
     candidate: float | None = None
     detectable: float | None = None  # the true change that would be told from zero 80% of the time
     no_interval: str | None = None  # the reason
+    at_least: float | None = None  # with no interval: how much change is sure all the same
 
 
 def difference(base: Means, candidate: Means, *, one_of: int = 1) -> Difference:
@@ -55,7 +56,16 @@ def difference(base: Means, candidate: Means, *, one_of: int = 1) -> Difference:
         candidate=fmean(candidate[sample] for sample in changes),
         detectable=detectable,
         no_interval=no_interval,
+        at_least=_at_least(value, len(clusters), one_of) if no_interval else None,
     )
+
+
+def _at_least(change: float, count: int, one_of: int) -> float | None:
+    """A change in every conversation is as sure as if one of them had not changed."""
+    if count < _FEWEST_CONVERSATIONS:
+        return None
+    share = (count - 1 - t_quantile(1 - 0.025 / one_of, count - 1)) / count
+    return round(change * max(share, 0), DIGITS)
 
 
 def differences_by_type(

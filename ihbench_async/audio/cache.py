@@ -17,6 +17,7 @@ import numpy as np
 import soundfile
 
 from ihbench_async.audio.clip import SHORTEST_CLIP_S, Audio, with_true_sizes
+from ihbench_async.audio.voiced_clips import Label, read_label
 from ihbench_async.errors import DataError, Rejected
 from ihbench_async.files.digest import digest
 from ihbench_async.files.reading import read_bytes
@@ -38,6 +39,7 @@ class ClipFile:
     seconds: float
     digest: str
     is_silent: bool = False
+    label: Label | None = None  # if `ihbench voice` made it
 
 
 def inspect_clips(
@@ -83,7 +85,9 @@ def _inspect(path: Path) -> ClipFile:
             raise ValueError("holds no audio")
         if (seconds := file.frames / file.samplerate) > LONGEST_CLIP_S:
             raise ValueError(f"{seconds:,.0f} s long, and the limit is {LONGEST_CLIP_S} s")
-        return ClipFile(path, max(seconds, SHORTEST_CLIP_S), digest(content), not _listen(file))
+        label = read_label(path) if file.comment else None
+        seconds = max(seconds, SHORTEST_CLIP_S)
+        return ClipFile(path, seconds, digest(content), not _listen(file), label)
 
 
 def _listen(file: soundfile.SoundFile) -> bool:

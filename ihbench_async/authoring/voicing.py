@@ -13,7 +13,8 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from ihbench_async.authoring.voiced_clips import Label, labelled_clip, read_label
+from ihbench_async.audio.voiced_clips import Label, labelled_clip, read_label, words_digest
+from ihbench_async.authoring.recording import CLIP_FORMAT
 from ihbench_async.clients.replies import Reply
 from ihbench_async.concurrency import Halted, deadline
 from ihbench_async.dataset.loading import AUDIO_SUFFIXES
@@ -126,7 +127,7 @@ class Voicing:
         lines: dict[str, _Line] = {}
         for index, text in turns.items():
             if str(index) not in recorded:
-                line = _Line(id, text, voice, Label(json_digest(text), speaker))
+                line = _Line(id, text, voice, Label(words_digest(text), speaker))
                 lines.setdefault(text, line).paths.append(folder / f"{index}.wav")
         return list(lines.values())
 
@@ -191,7 +192,7 @@ class Voicing:
 
 
 def _store(speech: bytes, label: Label, paths: list[Path]) -> None:
-    clip = labelled_clip(speech, label)
+    clip = labelled_clip(speech, label, CLIP_FORMAT.rate)
     for path in paths:
         if not os.path.lexists(path):  # a recording may have been put there meanwhile
             write_atomically(path, clip)

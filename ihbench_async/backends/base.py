@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -22,9 +23,12 @@ from ihbench_async.concurrency import deadline
 from ihbench_async.config.choices import Pace, SessionMode
 from ihbench_async.config.loading import with_key
 from ihbench_async.config.settings import ModelConfig
-from ihbench_async.errors import Unusable
+from ihbench_async.errors import IHBenchError, Unusable
+from ihbench_async.limits.boundary import users_traceback
 from ihbench_async.limits.limiter import Limiters
 from ihbench_async.limits.quota import RateLimits
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +93,7 @@ class Backend:
     # through the functions below the class.
     _capabilities: Capabilities = Capabilities(reads_client_kwargs=True, options=("tools",))
     _services: RunServices | None = None
+    _bugs_shown: frozenset[tuple[str, ...]] = frozenset()
 
     def __init__(self, config: ModelConfig) -> None:
         self.config = config
@@ -125,8 +130,17 @@ def capabilities_of(backend: Backend) -> Capabilities:
     return backend._capabilities
 
 
-def is_users_own(backend: Backend) -> bool:
-    return bool(backend.config._own_backend) or not type(backend).__module__.startswith(__package__)
+def show_bug(backend: Backend, bug: BaseException | None) -> None:
+    """The traceback of an exception in a user's own backend, once for each place."""
+    config = backend.config
+    is_ours = not config._own_backend and type(backend).__module__.startswith(__package__)
+    if is_ours or bug is None or isinstance(bug, IHBenchError):
+        return
+    shown = users_traceback(bug)
+    places = tuple(line for line in shown.splitlines() if line.lstrip().startswith("File "))
+    if places and places not in backend._bugs_shown:
+        backend._bugs_shown |= {places}
+        log.warning("%s raised an error:\n%s", config.name, config.secrets.redact(shown))
 
 
 def running(backend: Backend, services: RunServices) -> AbstractAsyncContextManager[None]:
@@ -149,9 +163,13 @@ async def ask(backend: Backend, request: Request, schema: JsonSchema | None = No
     """One whole request, within its deadline. With a schema, the reply is to be JSON."""
     limit_s = backend.config.timeout_s if backend._capabilities.reply_has_deadline else math.inf
     with deadline(limit_s, "waiting for the reply"):
-        if schema is None:
-            return as_reply(await backend.reply(request))
-        return as_reply(await backend._reply_as_json(request, schema))
+        try:
+            if schema is None:
+                return as_reply(await backend.reply(request))
+            return as_reply(await backend._reply_as_json(request, schema))
+        except Exception as error:
+            show_bug(backend, error)
+            raise
 
 
 class _GatheredSession:

@@ -6,7 +6,7 @@ import importlib
 import inspect
 import re
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -16,8 +16,8 @@ from ihbench_async.backends.base import Backend, Capabilities
 from ihbench_async.clients.replies import Reply, Request, as_reply
 from ihbench_async.config.loading import load_model_config
 from ihbench_async.config.settings import ModelConfig
-from ihbench_async.errors import Fatal, UsageError, did_you_mean
-from ihbench_async.files.digest import digest, file_digest
+from ihbench_async.errors import Fatal, Rejected, UsageError, did_you_mean
+from ihbench_async.files.digest import digest, file_digest, json_digest
 from ihbench_async.files.reading import read_bytes
 from ihbench_async.limits.boundary import users_traceback
 
@@ -49,7 +49,11 @@ def with_agent_loaded(config: ModelConfig) -> ModelConfig:
     place, is_named, name = config.backend.rpartition(":")
     if config._own_backend or not is_named:
         return config
+    known = set(sys.modules)
     module = _module(place, config)
+    helpers = vars(module).setdefault(
+        "__ihbench_helpers__", _helpers_digest(module, sys.modules.keys() - known)
+    )
     agent = getattr(module, name, None)
     if not callable(agent) or (isinstance(agent, type) and not issubclass(agent, Backend)):
         raise UsageError(
@@ -65,8 +69,23 @@ def with_agent_loaded(config: ModelConfig) -> ModelConfig:
         update={"backend": f"python:{digest(b''.join(code) + name.encode())}"}
     )
     loaded._own_backend = agent if isinstance(agent, type) else _backend_for(agent)
-    loaded._agent = {"agent": config.backend}
+    loaded._agent = {"agent": config.backend, "agent_file": helpers}
     return loaded
+
+
+def _helpers_digest(module: ModuleType, imported: Iterable[str]) -> str:
+    """Of the user's own modules that loading it brought in. They hold more than the agent."""
+    folder = Path(module.__file__ or "").resolve().parent
+    files = (getattr(sys.modules[name], "__file__", None) for name in imported)
+    paths = (
+        Path(file).resolve() for file in files if isinstance(file, str) and file.endswith(".py")
+    )
+    own = [
+        p
+        for p in paths
+        if p.is_relative_to(folder) and "site-packages" not in p.parts and p.is_file()
+    ]
+    return json_digest(sorted(map(file_digest, own)))
 
 
 def _suggestion(name: str, module: ModuleType) -> str:
@@ -142,6 +161,10 @@ def _backend_for(function: Callable[[Request], Awaitable[str | Reply]]) -> type[
         async def reply(self, request: Request) -> Reply:
             if not inspect.isawaitable(pending := function(request)):
                 raise Fatal("the agent must be an async function")
-            return as_reply(await pending)
+            reply = as_reply(await pending)
+            if not reply.text.strip() and any(each.result is None for each in reply.tool_calls):
+                unfinished = "the agent gave no words, and a tool call with no result"
+                raise Rejected(f"{unfinished}; it must run its own tools", usage=reply.usage)
+            return reply
 
     return Function

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import logging
+from contextlib import nullcontext
 from importlib.metadata import entry_points
 
 from ihbench_async.audio.channel import channel_of
@@ -17,8 +18,10 @@ from ihbench_async.config.settings import (
     backend_name,
 )
 from ihbench_async.errors import (
+    DataError,
     UsageError,
     did_you_mean,
+    noting,
 )
 from ihbench_async.speech.recognition import Recogniser, TranscriptionEndpoint
 
@@ -59,17 +62,22 @@ def backend_class(name: str) -> type[Backend]:
 
 
 def create_backend(config: ModelConfig, *, needs_key: bool = True) -> Backend:
-    config = with_agent_loaded(config)
-    kind: type[Backend] = config._own_backend or backend_class(config.backend)
-    config = _with_defaults(kind, config)
-    channel_of(config)
+    faults: list[str] = []
+    with noting(faults):
+        channel_of(config)
+    with noting(faults) if faults else nullcontext():
+        config = with_agent_loaded(config)
+        kind: type[Backend] = config._own_backend or backend_class(config.backend)
+        config = _with_defaults(kind, config)
+    if faults:
+        raise DataError(faults)
     backend = kind(kind._with_keys(config) if needs_key else config)
     check_network_settings(*config.base_url or [backend.base_url])
     return backend
 
 
 def _with_defaults(kind: type[Backend], config: ModelConfig) -> ModelConfig:
-    can = kind._capabilities
+    can, backend = kind._capabilities, config._agent.get("agent", config.backend)
     pace = "none" if config.text_only else config.pace or can.default_pace
     paces_whole_call = pace == "conversation"
     # A tool's result goes into a socket's history, where the next sample would see it.
@@ -100,13 +108,13 @@ def _with_defaults(kind: type[Backend], config: ModelConfig) -> ModelConfig:
         raise refuse("`save_audio` needs `reply_modality: audio`")
     for setting in config.backend_options:
         if getattr(config, setting) is not None and setting not in can.options:
-            raise refuse(f"the {config.backend} backend has no use for `{setting}`")
+            raise refuse(f"the {backend} backend has no use for `{setting}`")
     if config.client_kwargs and not can.reads_client_kwargs:
         log.warning(
             "%s: the %s backend does not send `client_kwargs`. Tools go in `tools`, "
             "and other fields of a request in `extra_body`.",
             config.name,
-            config.backend,
+            backend,
         )
     if "history_modality" not in config.model_fields_set:
         config = config.model_copy(update={"history_modality": can.default_history_modality})

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +16,11 @@ from ihbench_async.config.settings import ModelConfig
 from ihbench_async.dataset.model import ToolCall
 from ihbench_async.errors import ProviderError, Rejected
 from ihbench_async.files.text import whole_characters
-from ihbench_async.limits.ledger import billed_usage
 from ihbench_async.usage import Usage
 
 MOST_TOOL_ROUNDS = 5
+
+_billed: ContextVar[list[Usage]] = ContextVar("billed")
 
 
 def declarations(config: ModelConfig) -> list[dict[str, Any]]:
@@ -41,28 +44,39 @@ def tool_call(name: Any, arguments: Any, id: Any) -> ToolCall:
     return ToolCall(name=str(name), arguments=arguments or {}, id=str(id or ""))
 
 
+@contextmanager
+def finished_rounds() -> Iterator[list[Usage]]:
+    """What a request's earlier rounds were billed, which no failure of a later one may lose."""
+    usages: list[Usage] = []
+    token = _billed.set(usages)
+    try:
+        yield usages
+    finally:
+        _billed.reset(token)
+
+
 class ToolRounds:
     """The answers that one request has had so far."""
 
     def __init__(self) -> None:
         self._rounds: list[Reply] = []
+        self._billed = _billed.get([])
 
     def add(self, outcome: Reply | ProviderError) -> Reply | ProviderError | None:
         """The whole outcome; or None if this round's tool calls are to be answered."""
         if isinstance(outcome, ProviderError):
-            if self._rounds:
-                outcome.usage = self._usage(billed_usage(outcome))
             return outcome
         self._rounds.append(outcome)
         if not outcome.tool_calls:
             return self._joined()
         if len(self._rounds) > MOST_TOOL_ROUNDS:
-            return Rejected(too_many_rounds(outcome.tool_calls[0]), usage=self._usage(Usage()))
+            return Rejected(too_many_rounds(outcome.tool_calls[0]), usage=outcome.usage)
+        self._billed += [outcome.usage] if outcome.usage else []
         return None
 
-    def _usage(self, more: Usage | None) -> Usage | None:
-        known = [each for each in (more, *(each.usage for each in self._rounds)) if each]
-        return sum(known, Usage()) if len(known) > len(self._rounds) else None
+    def _usage(self) -> Usage | None:
+        known = [each.usage for each in self._rounds if each.usage]
+        return sum(known, Usage()) if len(known) == len(self._rounds) else None
 
     def _joined(self) -> Reply:
         *earlier, last = rounds = self._rounds
@@ -76,7 +90,7 @@ class ToolRounds:
             text="\n\n".join(each.text for each in rounds if each.text.strip()),
             messages=tuple(message for each in rounds for message in each.messages),
             tool_calls=tuple(call for each in rounds for call in each.tool_calls),
-            usage=self._usage(Usage()),
+            usage=self._usage(),
             audio=replace(clips[0], data=data, seconds=seconds) if clips else None,
             first_token_s=next(first_tokens, None),
         )
@@ -91,11 +105,7 @@ async def with_tools(ask: Callable[[Request], Awaitable[Reply]], request: Reques
     rounds, started = ToolRounds(), anyio.current_time()
     while True:
         offset_s = anyio.current_time() - started
-        try:
-            reply = await ask(request)
-        except ProviderError as error:
-            rounds.add(error)
-            raise
+        reply = await ask(request)
         if reply.first_token_s is not None:
             reply = replace(reply, first_token_s=offset_s + reply.first_token_s)
         if isinstance(outcome := rounds.add(reply), ProviderError):

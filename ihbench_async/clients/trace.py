@@ -13,6 +13,8 @@ from ihbench_async.config.secrets import Secrets
 from ihbench_async.files.text import parse_json, whole_characters
 
 _AUDIO = "[audio]"
+_ABOUT_AUDIO = {"format", "mimeType", "mime_type"}
+_SHORTEST_BARE_AUDIO = 64
 _DEEPEST = 64
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -50,7 +52,11 @@ class Trace:
 
 def _is_audio(fields: dict[str, Any], key: str) -> bool:
     is_delta = key == "delta" and str(fields.get("type")).endswith("audio.delta")
-    return isinstance(fields[key], str) and (is_delta or key in ("audio", "data"))
+    if not isinstance(value := fields[key], str) or not (is_delta or key in ("audio", "data")):
+        return False
+    # A tool's result may have such a key too.
+    is_long = len(value) > _SHORTEST_BARE_AUDIO and " " not in value
+    return is_long or "audio" in str(fields.get("type")) or not _ABOUT_AUDIO.isdisjoint(fields)
 
 
 def _readable(content: bytes) -> Any:

@@ -30,6 +30,7 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 C = TypeVar("C", bound=EndpointConfig)
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$([A-Za-z_]\w*)")
+_JSON_SCALAR = r"true|false|-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?"
 _KEY_VARIABLE = re.compile(r"\$\{(\w+)\}|\$([A-Z_][A-Z0-9_]*)")
 
 # `with_key` fills in the key. A prompt may hold "$5" or a "${name}" of the user's own.
@@ -100,7 +101,23 @@ def read_config(source: str | os.PathLike[str]) -> Record:
     for key, value in fields.items():
         if isinstance(value, int | float):
             fields[key] = typed.get(key, value)
+        elif plain_key(str(key)) in ("tools", "extra_body"):
+            fields[key] = _as_json_would_read(value, typed[key])
     return Record(with_plain_keys(fields) | {"name": path.stem}, str(path))
+
+
+def _as_json_would_read(value: Any, typed: Any) -> Any:
+    """YAML takes 14:30 for 870, 0123 for 83, `no` for false and 2027-01-05 for a date."""
+    if isinstance(value, list) and isinstance(typed, list):
+        return list(map(_as_json_would_read, value, typed))
+    if isinstance(value, dict) and isinstance(typed, dict):
+        if "<<" in typed or len(typed) != len(value):  # a merge, which only YAML carries out
+            return value
+        return dict(
+            zip(typed, map(_as_json_would_read, value.values(), typed.values()), strict=False)
+        )
+    is_json = isinstance(typed, str) and re.fullmatch(_JSON_SCALAR, typed.lower())
+    return value if value is None or is_json or not isinstance(typed, str) else typed
 
 
 def _locate(source: str | os.PathLike[str]) -> Path:

@@ -228,7 +228,7 @@ class ToolConfig(Schema):
     model_config = ConfigDict(extra="forbid")
 
     name: Annotated[str, AfterValidator(_checked_tool_name)]
-    description: str = ""
+    description: Annotated[str, BeforeValidator(lambda text: text or "")] = ""
     parameters: Annotated[dict[str, JsonValue], AfterValidator(_checked_parameters)] = {  # noqa: RUF012
         "type": "object",
         "properties": {},

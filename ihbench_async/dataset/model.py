@@ -19,6 +19,8 @@ InterruptionType = Literal[
 ]
 INTERRUPTION_TYPES: tuple[str, ...] = get_args(InterruptionType)
 
+_MOST_TRIED = 200  # conversations
+
 ClipId = tuple[str, int]  # conversation id, message index
 
 
@@ -217,16 +219,20 @@ def context_digests(
     return digests
 
 
-def narrowed(dataset: Dataset, sample_ids: Collection[str]) -> Dataset:
-    """With only the conversations that these samples are in."""
-    names = {id.rpartition("_")[0] for id in sample_ids}
-    baselines = {
-        id: reply
-        for id, reply in dataset._baselines.items()
-        if _without_epoch(id).rpartition("_")[0] in names
-    }
-    conversations = tuple(each for each in dataset.conversations if each.id in names)
-    return replace(dataset, conversations=conversations, _baselines=baselines)
+def before_it_grew(dataset: Dataset, digest: object, sample_ids: Collection[str]) -> Dataset | None:
+    """The part that has this `conversations_digest`: these samples' conversations, or the first."""
+    everything, planned = dataset.conversations, {id.rpartition("_")[0] for id in sample_ids}
+    tried = (everything[:count] for count in range(min(len(everything), _MOST_TRIED), 0, -1))
+    for conversations in (everything, tuple(c for c in everything if c.id in planned), *tried):
+        if conversations_digest(part := replace(dataset, conversations=conversations)) == digest:
+            added = {each.id for each in everything} - {each.id for each in conversations}
+            baselines = {
+                id: reply
+                for id, reply in dataset._baselines.items()
+                if _without_epoch(id).rpartition("_")[0] not in added
+            }
+            return replace(part, _baselines=baselines)
+    return None
 
 
 def _without_epoch(id: str) -> str:

@@ -12,16 +12,24 @@ import anyio
 
 from ihbench_async.audio.pacing import chunk_timer
 from ihbench_async.clients.replies import Reply
+from ihbench_async.clients.tools import finished_rounds
 from ihbench_async.clients.trace import tracing
 from ihbench_async.concurrency import Halted
 from ihbench_async.engine.progress import StageProgress
 from ihbench_async.engine.server_watch import ServerWatch
 from ihbench_async.errors import Fatal, ProviderError
 from ihbench_async.limits.boundary import contained, refuse_echo
-from ihbench_async.limits.ledger import Account, Ledger, billed_usage
+from ihbench_async.limits.ledger import Account, Charge, Ledger, billed_usage
 from ihbench_async.limits.limiter import Limiter, Limiters
 from ihbench_async.limits.outage import Work
-from ihbench_async.store.journal import call_sent, charges, failed_attempt, payment, trace_kept
+from ihbench_async.store.journal import (
+    call_sent,
+    charges,
+    failed_attempt,
+    payment,
+    round_billed,
+    trace_kept,
+)
 from ihbench_async.store.resume import StoredRun
 from ihbench_async.store.rows import Key
 from ihbench_async.store.run_file import RunFile
@@ -102,6 +110,7 @@ class PaidCalls:
                 with (
                     contained(self.limiter.secrets),
                     self.traced(spec.key[0], [spec.key[1]], spec.kind),
+                    finished_rounds() as rounds,
                 ):
                     reply = await spec.request()
                     usage, took_s = reply.usage, anyio.current_time() - requested_at
@@ -115,6 +124,9 @@ class PaidCalls:
                     return reply
             except ProviderError as error:
                 usage = usage if reply else billed_usage(error)
+                for each in () if reply else rounds:
+                    self.account.charge(Charge(each))
+                    self.file.add_to_journal(round_billed(spec.key, spec.kind, each))
                 self.note_failure(spec.key, spec.kind, error, id, usage)
                 raise
             finally:

@@ -12,9 +12,9 @@ from ihbench_async.dataset.model import (
     Conversation,
     Dataset,
     baselines_digest,
+    before_it_grew,
     context_digests,
     conversations_digest,
-    narrowed,
     replacements,
     rubrics_digest,
     system_prompts_digest,
@@ -23,12 +23,14 @@ from ihbench_async.files.digest import json_digest
 from ihbench_async.judging.questions import Prompts
 from ihbench_async.planning.context import ContextBuilder
 from ihbench_async.planning.plan import Plan, Task
+from ihbench_async.planning.selection import Selection
 from ihbench_async.store.manifest import Manifest, describe_run, epochs_by_sample
 
 _OPERATIONAL = {
     "agent",
     "agent_file",
     "epochs",
+    "selected",
     "limit",
     "dataset_source",
     "source_system_prompts",
@@ -86,6 +88,10 @@ def results_manifest(
     return manifest
 
 
+def dataset_of(earlier: Manifest, dataset: Dataset) -> Dataset | None:
+    return before_it_grew(dataset, earlier.settings.get("dataset"), earlier.samples_of_all_shards)
+
+
 def _manifest(
     kind: Literal["responses", "results"],
     plan: Plan,
@@ -101,11 +107,17 @@ def _manifest(
         "dataset_source": plan.dataset.source,
         **replacements(plan.dataset),
         "limit": plan.limit,
+        **({"selected": True} if plan.selection != Selection() else {}),
         **own,
     }
     keys = [task.key for task in tasks]
     manifest = describe_run(kind, recorded, config.operational | _OPERATIONAL, keys)
-    manifest.digests_of = lambda samples: digests(narrowed(plan.dataset, samples))
+
+    def digests_then(earlier: Manifest) -> Mapping[str, str]:
+        part = dataset_of(earlier, plan.dataset)
+        return digests(part) if part else {}
+
+    manifest.digests_then = digests_then
     if plan.shard:
         manifest.operational["shard"] = str(plan.shard)
         everything = [task.key for task in plan.tasks_of_all_shards()]

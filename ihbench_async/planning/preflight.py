@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from ihbench_async.audio.cache import ClipFile, inspect_clips
+from ihbench_async.audio.voiced_clips import words_digest
 from ihbench_async.backends.base import Backend, capabilities_of
 from ihbench_async.backends.registry import create_backend
 from ihbench_async.config.model_names import warn_of_retirements
@@ -22,15 +23,18 @@ from ihbench_async.dataset.model import (
     FaultyDataset,
     check_tf_inputs,
     clip_paths,
-    conversations_digest,
-    narrowed,
     place_of,
 )
 from ihbench_async.errors import DataError, UsageError, noting
 from ihbench_async.judging.judge import checked_judge_config
 from ihbench_async.judging.questions import Prompts, Questions
 from ihbench_async.planning.context import ContextBuilder
-from ihbench_async.planning.manifests import DATASET_SETTINGS, responses_manifest, results_manifest
+from ihbench_async.planning.manifests import (
+    DATASET_SETTINGS,
+    dataset_of,
+    responses_manifest,
+    results_manifest,
+)
 from ihbench_async.planning.plan import Job, Plan, Task
 from ihbench_async.planning.selection import Selection
 from ihbench_async.store.journal import Verdicts, verdict_kinds
@@ -106,8 +110,21 @@ def check_data(
             check_tf_inputs(dataset, [(sample, 0) for sample in dataset.samples])
     if audio and dataset.samples:
         with noting(faults):
-            return inspect_clips(clip_paths(dataset), partial(place_of, dataset))
+            clips = inspect_clips(clip_paths(dataset), partial(place_of, dataset))
+            _check_voiced_clips(dataset, clips)
+            return clips
     return {}
+
+
+def _check_voiced_clips(dataset: Dataset, clips: Mapping[ClipId, ClipFile]) -> None:
+    """Or the model would hear a turn's old words, and the judge would read its new ones."""
+    messages = {each.id: each.messages for each in dataset.conversations}
+    if stale := [
+        f"{place_of(dataset, (id, index))}: {clip.path} says other words; run `ihbench voice` again"
+        for (id, index), clip in clips.items()
+        if clip.label and clip.label.text != words_digest(messages[id][index].text)
+    ]:
+        raise DataError(stale)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -324,5 +341,4 @@ def _was_made_on(plan: Plan, manifest: Manifest) -> bool:
     if manifest.inputs:
         old, new = manifest.inputs["dataset"], plan.sample_digests["dataset"]
         return all(old.get(id) == new.get(id) for id in manifest.plan)
-    datasets = (plan.dataset, narrowed(plan.dataset, manifest.plan))
-    return any(conversations_digest(each) == manifest.settings.get("dataset") for each in datasets)
+    return dataset_of(manifest, plan.dataset) is not None

@@ -23,7 +23,7 @@ def threshold_blocks(
     for name, results in checked.items():
         for each in results:
             text = f"{each.outcome.upper()}: {labelled(name, marks(summaries[name]))}: "
-            text += _sentence(each)
+            text += f"{_sentence(each)} The run has {summaries[name].n} samples."
             if each.outcome == "failed":
                 text += f" The lowest samples are {', '.join(each.samples_below[:_SAMPLES_NAMED])}."
             yield Note(text, "plain" if each.outcome == "passed" else "warning")

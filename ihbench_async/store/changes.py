@@ -41,24 +41,48 @@ def changed_settings(
     now: Manifest,
     waived: Collection[str] = (),
     samples: Collection[str] | None = None,
+    *,
+    is_part: bool = False,
 ) -> list[str]:
-    """A dataset may change in anything but `samples`, which are by default those planned before."""
+    """A dataset may change in anything but `samples`, which are by default those planned before.
+
+    `is_part` says that rows are taken from `before` one by one, each only if it judges the reply
+    that is stored now.
+    """
     if before.settings.get("rq_only"):  # TF can be added later
         waived = (*waived, "rq_only", "baseline")
     elif now.settings.get("rq_only"):
         return ["this run scores TF too, so it can't go on with --rq-only"]
     on_both = [key for key in _DATA if key in before.settings and key in now.settings]
     changes = _changes(before.settings, now.settings, (*waived, *on_both))
-    for key in on_both:
-        if key not in waived and before.settings[key] != now.settings[key]:
-            changes += _data_changes(key, before, now, before.plan if samples is None else samples)
+    samples = before.plan if samples is None else samples
+    for key in _changed_data(before, now):
+        if key not in waived:
+            changes += _data_changes(key, before, now, samples)
     if before.responses_settings and now.responses_settings:
         # A responses file keeps its fingerprint while its dataset grows.
         source = before.responses_fingerprint or json_digest(before.responses_settings)
-        waived = (*waived, *_DATA) if source == now.responses_fingerprint else waived
+        waived = (*waived, *_DATA) if is_part or source == now.responses_fingerprint else waived
         of_replies = _changes(before.responses_settings, now.responses_settings, waived)
         changes += [f"for the responses, {change}" for change in of_replies]
     return changes
+
+
+def changed_samples(before: Manifest, now: Manifest) -> set[str]:
+    """Those planned before whose data is now different, or gone."""
+    keys = _changed_data(before, now) if before.inputs and now.inputs else ()
+    return {id for key in keys for id in _differing(key, before, now, before.plan)}
+
+
+def _changed_data(before: Manifest, now: Manifest) -> list[str]:
+    on_both = before.settings.keys() & now.settings.keys()
+    return [key for key in _DATA if key in on_both and before.settings[key] != now.settings[key]]
+
+
+def _differing(key: str, before: Manifest, now: Manifest, samples: Collection[str]) -> list[str]:
+    then, since = before.inputs or {}, now.inputs or {}
+    parts = [(then[part], since.get(part, {})) for part in _DATA[key] if part in then]
+    return [id for id in samples if any(old.get(id) != new.get(id) for old, new in parts)]
 
 
 def _data_changes(
@@ -66,19 +90,13 @@ def _data_changes(
 ) -> Iterator[str]:
     if not (before.inputs and now.inputs):
         # Version 0.1.0 kept only the whole's digest, which the old conversations must still give.
-        if not now.digests_of or now.digests_of(before.plan).get(key) != before.settings[key]:
-            yield f"{key}: {_WHAT[key]} of some sample has changed"
+        if not now.digests_then or now.digests_then(before).get(key) != before.settings[key]:
+            yield f"{key}: {_WHAT[key]} may have changed for some sample; the run doesn't say which"
         return
-    parts = [(before.inputs[p], now.inputs.get(p, {})) for p in _DATA[key] if p in before.inputs]
-    gone = [id for id in samples if id not in now.inputs["dataset"]]
-    changed = [
-        id
-        for id in samples
-        if id in now.inputs["dataset"] and any(old.get(id) != new.get(id) for old, new in parts)
-    ]
-    if gone and key == "dataset":
+    differing, present = _differing(key, before, now, samples), now.inputs["dataset"]
+    if key == "dataset" and (gone := [id for id in differing if id not in present]):
         yield f"the dataset no longer has {_listed(gone)}"
-    if changed:
+    if changed := [id for id in differing if id in present]:
         yield f"{key}: {_WHAT[key]} has changed for {_listed(changed)}"
 
 

@@ -48,6 +48,11 @@ def answer_given(
     return _entry(key, call, id) | billed | {"question": question, "answer": text}
 
 
+def round_billed(key: Key, call: str, usage: Usage) -> Entry:
+    """A round of tool calls in an attempt that then failed."""
+    return _entry(key, call, None) | {"usage": usage_to_json(usage)}
+
+
 def payment(call: str, dollars: float) -> Entry:
     return {"call": call, "dollars": dollars}
 

@@ -39,10 +39,12 @@ class Manifest(BaseModel):
     # For each of the dataset's parts that the run depends on, a digest by sample id.
     inputs: dict[str, dict[str, str]] | None = None
     stepped_down: list[str] | None = None  # how requests were changed to a form the server takes
-    # Not stored: the dataset's digests in `settings`, over these samples' conversations alone.
-    digests_of: Callable[[Collection[str]], Mapping[str, str]] | None = Field(
-        default=None, exclude=True
-    )
+    # Not stored: the digests in `settings`, over just the conversations that an earlier run had.
+    digests_then: Callable[[Any], Mapping[str, str]] | None = Field(default=None, exclude=True)
+
+    @property
+    def samples_of_all_shards(self) -> Collection[str]:
+        return self.plan_of_all_shards or self.plan
 
     @property
     def suffixed_ids(self) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from ihbench_async.errors import StorageError, UsageError
 from ihbench_async.store.changes import changed_settings
 from ihbench_async.store.manifest import Manifest, epochs_by_sample, other_parts
-from ihbench_async.store.resume import Replies, StoredRun, judges, replies_in, resume
+from ihbench_async.store.resume import StoredRun, judges, replies_in, resume
 from ihbench_async.store.rows import Key
 from ihbench_async.store.run_file import RunFile, locked
 
@@ -42,7 +42,7 @@ def merge(target: Path) -> list[Merged]:
             shards = _shards_of(path)
             locks.enter_context(locked(path))
             is_results = path.parent == target / "results"
-            decided.append(_join(path, shards, replies_in(decided[-1][0]) if is_results else None))
+            decided.append(_join(path, shards, decided[-1][0] if is_results else None))
         for stored, _ in decided:  # only now that nothing has been refused
             RunFile(stored, _raise).close()
     return [merged for _, merged in decided]
@@ -57,17 +57,24 @@ def _shards_of(path: Path) -> list[Manifest]:
     )
     first_path, first = ordered[0]
     for each, manifest in ordered:
-        if changes := changed_settings(manifest, first):
+        changes = changed_settings(manifest, first, is_part=True)
+        if manifest.settings.get("rq_only") != first.settings.get("rq_only"):
+            changes = ["only one of them was run with --rq-only"]
+        if changes:
             raise UsageError(f"{each} is not of the same run as {first_path}: {'; '.join(changes)}")
     return [manifest for _, manifest in ordered]
 
 
-def _join(path: Path, shards: list[Manifest], replies: Replies | None) -> tuple[StoredRun, Merged]:
+def _join(
+    path: Path, shards: list[Manifest], responses: StoredRun | None
+) -> tuple[StoredRun, Merged]:
+    replies = replies_in(responses) if responses else None
     plans = [plan for each in shards for plan in (each.plan, each.plan_of_all_shards or {})]
     planned = {(id, epoch) for plan in plans for id, epochs in plan.items() for epoch in epochs}
     whole = {
         "plan": epochs_by_sample(planned),
         "plan_of_all_shards": None,
+        "responses_fingerprint": responses.manifest.fingerprint if responses else None,
         "operational": {key: v for key, v in shards[0].operational.items() if key != "shard"},
     }
     stored = resume(path, shards[0].model_copy(update=whole), merging=True, replies=replies)

@@ -20,7 +20,7 @@ import orjson
 
 from ihbench_async.errors import DataError, UsageError
 from ihbench_async.files.reading import Record, read_records
-from ihbench_async.store.changes import changed_settings
+from ihbench_async.store.changes import changed_samples, changed_settings
 from ihbench_async.store.journal import Entry, verdict_kinds
 from ihbench_async.store.manifest import (
     Manifest,
@@ -93,14 +93,22 @@ def resume(
         restarts = _latest_restarts([*others.values(), *([own.manifest] if own else [])], samples)
         return _with(fresh, restarts={id: restarts.get(id, 0) + 1 for id in samples if others})
 
-    alike = {each: its for each, its in others.items() if not changed_settings(its, manifest)}
+    alike = {}
+    for each, its in others.items():
+        if not (changes := changed_settings(its, manifest, samples=(), is_part=True)):
+            alike[each] = its
+        elif own is None:
+            log.warning("%s is of another run, so its rows are not used: %s", each, changes[0])
     restarts = _latest_restarts([*alike.values(), *([own.manifest] if own else [])], samples)
     kept = _with(fresh, restarts=restarts)
     if own:
         kept = _keep(own, kept, may_change, merging=merging)
         if replies is not None and not merging:
             _refuse_another_files_results(own.manifest, kept, replies)
-    parts = [_current(_read_part(each, its), restarts, samples) for each, its in alike.items()]
+    parts = [
+        _current(_read_part(each, its), restarts, {*samples} - changed_samples(its, manifest))
+        for each, its in alike.items()
+    ]
     kept = _with(kept, stepped_down=steps_in([kept.manifest, *alike.values()]))
     return _tidied(_take_over(kept, parts, replies, merging=merging), replies)
 
@@ -161,7 +169,7 @@ def _keep(
     paid_for = {key[0] for key in current.rows} | {
         entry["sample_id"] for entry in current.journal if "verdict" in entry
     }
-    if changes := changed_settings(before, now, may_change, paid_for):
+    if changes := changed_settings(before, now, may_change, paid_for, is_part=merging):
         if current.holds_paid_work:
             raise UsageError(_refusal(own.path, now, changes, merging=merging))
         # It got nothing done, as with a mistyped model.
@@ -170,14 +178,28 @@ def _keep(
     files = {each.operational.get("agent_file") for each in (before, now)} - {None}
     if len(files) > 1 and current.rows:
         log.warning(
-            "%s: the agent's own code is the same, but its file has changed since these rows were "
-            "made. If it now answers differently, start again with overwrite=True.",
+            "%s: code that the agent may use has changed since these rows were made. "
+            "If it now answers differently, start again with --overwrite.",
             own.path,
         )
     if superseded := len(own.rows) - len(current.rows):
         message = "%s: %d rows give way to a later --overwrite; a .bak file keeps them"
         log.warning(message, own.path, superseded)
     planned = planned_keys(now)
+    adds_tf = before.settings.get("rq_only") and not now.settings.get("rq_only")
+    if (
+        adds_tf
+        and not merging
+        and not current.rows.keys() <= planned
+        and "shard" not in now.operational
+    ):
+        raise UsageError(
+            f"{own.path}: has RQ alone, and TF can only be added to all of its rows; "
+            "select them all, or keep --rq-only"
+        )
+    if now.operational.get("selected") and now.inputs:
+        # Picking a few samples must not make a run that lacks the others look complete.
+        planned |= {key for key in planned_keys(before) if key[0] in now.inputs["dataset"]}
     if not current.rows.keys() <= planned:
         # Those rows stay and are scored, so the gaps beside them must stay on record too.
         planned |= planned_keys(before)

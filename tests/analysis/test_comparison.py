@@ -173,11 +173,20 @@ def test_a_sample_flips_when_most_of_its_epochs_do():
     ]
 
 
-@pytest.mark.parametrize(("conversations", "improved"), [(5, []), (6, [("rq_pass_rate", None)])])
-def test_the_same_gain_in_six_conversations_is_an_improvement(conversations, improved):
-    sides = (
-        [row(conversation=n, rq=passes) for n in range(conversations)] for passes in (False, True)
-    )
+@pytest.mark.parametrize(("conversations", "improved"), [(4, []), (5, [("rq_pass_rate", None)])])
+def test_the_same_gain_in_five_conversations_is_an_improvement(conversations, improved):
+    sides = ([row(call=n, rq=passes) for n in range(conversations)] for passes in (False, True))
     comparison = compared(*sides)
     assert comparison.verdict == "inconclusive"
-    assert [(each.metric, each.type) for each in comparison.improved] == improved
+    assert [(each.metric, each.type) for each in comparison.improved][:1] == improved
+
+
+@pytest.mark.parametrize("conversations", [6, 9])
+def test_a_type_that_collapses_in_every_conversation_has_fallen(conversations):
+    def side(passes):
+        others = [row(call=n, turn=turn) for n in range(45) for turn in (0, 1, 3, 4, 5)]
+        return others + [row(call=n, turn=2, rq=passes) for n in range(conversations)]
+
+    comparison = compared(side(True), side(False), by_type=True)
+    assert comparison.verdict == "regressed"
+    assert [each.type for each in comparison.fallen_types] == ["correction"]

@@ -150,3 +150,12 @@ async def test_the_default_voice_makes_a_dataset_that_validates():
     assert (await ihbench("voice", "--dataset", "cases.jsonl")).returncode == 0
     done = await ihbench("validate", "--dataset", "cases.jsonl", "--rq-only")
     assert "no faults. 1 conversations, 1 samples, 2 clips" in done.stdout
+
+
+async def test_a_clip_of_words_that_were_edited_since_is_refused():
+    write_case("Thursday, please.")
+    await ihbench("voice", "--dataset", "cases.jsonl")
+    validate = ("validate", "--dataset", "cases.jsonl", "--rq-only")
+    assert (await ihbench(*validate)).returncode == 0
+    write_case("Friday, please.")
+    assert "says other words; run `ihbench voice`" in (await ihbench(*validate)).stderr

@@ -123,3 +123,13 @@ def test_each_kind_of_token_has_its_own_price_and_an_unknown_one_is_not_zero():
     prices = Prices(input=1, audio_input=10, cached_input=0, output=100)
     assert prices.cost(usage) == 4 * 1 + (3 + 1) * 10 + 2 * 0 + 100
     assert Prices(input=1, output=100).cost(usage) is None
+
+
+def test_a_tools_result_is_read_as_it_was_typed(tmp_path):
+    (tmp_path / "m.yaml").write_text(
+        "backend: openai\nmodel: m\ntools:\n- name: book\n  description:\n  result:\n"
+        "    {on: 2027-01-05, at: 14:30, pin: 0123, paid: no, bags: [2, 1.5, '3'], vip: true}\n"
+    )
+    as_text = {"on": "2027-01-05", "at": "14:30", "pin": "0123", "paid": "no"}
+    result = as_text | {"bags": [2, 1.5, "3"], "vip": True}
+    assert load_model_config("m.yaml").tools[0].result == result

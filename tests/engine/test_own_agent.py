@@ -3,10 +3,11 @@
 import sys
 from pathlib import Path
 
+import anyio
 import pytest
 
 from ihbench_async import Reply, ToolCall, UsageError, evaluate
-from tests.support import SAMPLES, ihbench, judge_config, read_rows
+from tests.support import SAMPLES, command_line, ihbench, judge_config, read_rows
 
 pytestmark = pytest.mark.anyio
 
@@ -122,3 +123,25 @@ async def test_client_kwargs_that_would_be_dropped_get_a_warning(runner, sim, ca
         await runner(sim, backend, model={"client_kwargs": {"top_k": 1}}, limit=1, overwrite=True)
     [warning] = [each for each in caplog.messages if "client_kwargs" in each]
     assert "the openai backend" in warning
+
+
+async def test_check_shows_the_traceback_too():
+    Path("buggy.py").write_text("async def reply(request):\n    return {}['k']\n")
+    done = await anyio.run_process(
+        command_line("check", "--backend", "buggy.py:reply"), check=False
+    )
+    assert b'buggy.py", line 2, in reply' in done.stderr
+
+
+async def test_a_change_in_a_module_beside_the_agent_gives_a_warning(run, runner, sim):
+    command = runner.command(sim, model={"backend": "team/Agent.py:Reply_v2"})
+    assert "has changed" not in (await ihbench(*command)).stderr
+    Path("team/wording.py").write_text("GREETING = 'Good day'")
+    assert "code that the agent may use has changed" in (await ihbench(*command)).stderr
+
+
+async def test_a_tool_call_that_the_agent_did_not_run_is_not_silence(run):
+    async def agent(request):
+        return Reply("", tool_calls=(ToolCall(name="book"),))
+
+    assert "must run its own tools" in (await run(agent, limit=1)).missing[0].reason

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from aiohttp import web
 
 from ihbench_async import UsageError
 from ihbench_async.simulator import Fault
@@ -12,9 +13,11 @@ from tests.support import (
     BACKENDS,
     KEY,
     SAMPLES,
+    completion,
     everything_in,
     ihbench,
     read_rows,
+    web_server,
     write_dataset,
     write_rows,
 )
@@ -91,10 +94,8 @@ async def test_a_dataset_gains_conversations_and_only_those_are_bought(
 ):
     await runner(sim)
     before = runner.results
-    for folder in ("responses", "results") if released else ():
-        manifest = json.loads((path := runner.path(folder, "manifest.json")).read_text())
-        new = ("inputs", "responses_fingerprint")
-        path.write_text(json.dumps({k: v for k, v in manifest.items() if k not in new}))
+    if released:
+        as_released(runner.output)
     more = {}
     for name in ("gamma", "delta"):
         more[name] = ["filler"]
@@ -171,3 +172,69 @@ async def test_every_missing_epoch_has_its_reason_in_the_journal(runner, sim):
     model = {"base_url": sim.url + "/nowhere"}
     await runner(sim, model=model, samples=["beta_3"], epochs=2)
     assert {each["epoch"] for each in read_rows(runner.path("responses", "journal"))} == {0, 1}
+
+
+def as_released(folder):
+    for path in folder.rglob("*.manifest.json"):
+        manifest, new = json.loads(path.read_text()), ("inputs", "responses_fingerprint")
+        path.write_text(json.dumps({k: v for k, v in manifest.items() if k not in new}))
+
+
+@pytest.mark.parametrize("released", [False, True])
+async def test_a_grown_run_takes_over_all_that_its_shards_hold(runner, sim, dataset, released):
+    for shard in ("0/2", "1/2"):
+        await ihbench(*runner.command(sim), "--shard", shard)
+    if released:
+        as_released(runner.output)
+    grow(dataset, gamma=["filler"])
+    assert (await runner(sim)).complete
+    assert len(sim.calls) == 3 * (SAMPLES + 1)
+
+
+async def test_only_an_edited_sample_is_not_taken_from_its_shard(runner, sim, dataset):
+    await ihbench(*runner.command(sim), "--shard", "1/2")
+    path = dataset / "conversations.jsonl"
+    path.write_text(path.read_text().replace("words 2 in beta", "more"))
+    assert (await runner(sim)).complete
+    assert len(sim.calls) == 3 * (SAMPLES + 1)
+
+
+async def test_a_released_run_of_a_few_rows_can_grow(runner, sim, dataset):
+    await runner(sim, limit=1)
+    as_released(runner.output)
+    grow(dataset, gamma=["filler"])
+    assert (await runner(sim)).complete
+    assert len(sim.calls) == 3 * (SAMPLES + 1)
+
+
+async def test_a_selection_does_not_hide_the_rows_that_failed(runner, sim):
+    sim.inject(Fault.CONTEXT_OVERFLOW, times=SAMPLES)
+    await runner(sim)
+    summary = (await runner(sim, types=["filler"])).summary
+    assert (summary.planned, summary.judged) == (SAMPLES, 1)
+
+
+async def test_tf_is_added_to_all_rows_and_all_shards_or_to_none(runner, sim):
+    await ihbench(*runner.command(sim), "--shard", "0/2")
+    await ihbench(*runner.command(sim), "--shard", "1/2", "--rq-only")
+    with pytest.raises(UsageError, match="only one of them was run with --rq-only"):
+        merge(runner.output)
+    await runner(sim, rq_only=True, output_dir="other")
+    with pytest.raises(UsageError, match="TF can only be added to all"):
+        await runner(sim, types=["filler"], output_dir="other")
+
+
+async def test_a_failure_does_not_lose_what_earlier_tool_rounds_cost(runner, sim):
+    async def server(request):
+        if (await request.json())["messages"][-1]["role"] == "tool":
+            return web.Response(status=500)
+        call = {"id": "1", "function": {"name": "find", "arguments": "{}"}}
+        return web.json_response(completion(None, "tool_calls", tool_calls=[call]))
+
+    model = {"tools": [{"name": "find", "result": {"data": "14C"}}], "max_attempts": 1}
+    model |= {"prices": {"input": 0, "audio_input": 0, "output": 10**6}}
+    async with web_server(server) as url:
+        outcome = await runner(sim, "openai", model=model | {"base_url": url}, limit=1)
+    spending = outcome.model_spending
+    assert (spending.usage.output_tokens, spending.cost) == (20, 20 + spending.estimated_cost)
+    assert outcome.summary.cost_usd.model == spending.cost

@@ -23,8 +23,8 @@ from ihbench_async.backends.base import (
     RunServices,
     Session,
     capabilities_of,
-    is_users_own,
     running,
+    show_bug,
 )
 from ihbench_async.concurrency import Halted, Notifier, gather
 from ihbench_async.dataset.model import ToolCall
@@ -33,7 +33,7 @@ from ihbench_async.engine.replay.connection import Connection, StreamingStatisti
 from ihbench_async.errors import Fatal, ProviderError, Rejected, StorageError, Throttled
 from ihbench_async.files.text import whole_characters
 from ihbench_async.files.writing import write_atomically
-from ihbench_async.limits.boundary import contained, users_traceback
+from ihbench_async.limits.boundary import contained
 from ihbench_async.limits.outage import Work
 from ihbench_async.planning.context import ContextBuilder
 from ihbench_async.planning.plan import (
@@ -127,7 +127,6 @@ class ReplyStage:
     on_stored: Callable[[Task, ResponseRow], None]
     streaming: StreamingStatistics = field(default_factory=StreamingStatistics)
     _replies_kept: bool = False
-    _bugs_shown: set[tuple[str, ...]] = field(default_factory=set)
 
     async def run(self, tasks: Sequence[Task]) -> None:
         config, limiter = self.backend.config, self.calls.limiter
@@ -144,7 +143,7 @@ class ReplyStage:
         except ProviderError as error:
             # A backend that can't start must not take the other models of a sweep with it.
             log.debug("%s failed", config.name, exc_info=True)
-            self._show_bug(error)
+            show_bug(self.backend, error.__cause__)
             limiter.halt.set(f"{config.name}: {error}")
 
     async def _work(self, schedule: Schedule) -> None:
@@ -191,21 +190,9 @@ class ReplyStage:
             self._give_up(pending, list(pending.epochs), error)
 
     def _give_up(self, pending: PendingSample, epochs: list[int], error: ProviderError) -> None:
-        self._show_bug(error)
         for epoch in epochs:
             self.calls.leave_missing((pending.sample.id, epoch), "reply", error)
             pending.epochs.remove(epoch)
-
-    def _show_bug(self, error: ProviderError) -> None:
-        """The traceback of an exception in a user's own backend, once for each place."""
-        config, bug = self.backend.config, error.__cause__
-        if bug is None or type(error) is not Rejected or not is_users_own(self.backend):
-            return
-        shown = users_traceback(bug)
-        places = tuple(line for line in shown.splitlines() if line.lstrip().startswith("File "))
-        if places and places not in self._bugs_shown:
-            self._bugs_shown.add(places)
-            log.warning("%s raised an error:\n%s", config.name, config.secrets.redact(shown))
 
     def _stop_sharing_sessions(self) -> None:
         if not self._replies_kept:

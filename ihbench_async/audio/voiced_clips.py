@@ -15,9 +15,8 @@ import numpy as np
 import soundfile
 
 from ihbench_async.audio.clip import AudioFormat, convert
-from ihbench_async.authoring.recording import CLIP_FORMAT
 from ihbench_async.errors import Unusable
-from ihbench_async.files.digest import digest
+from ihbench_async.files.digest import digest, json_digest
 
 _COMMENT = re.compile(r"ihbench voice (\w+) (\w+) (\w+)( simulated)?")
 
@@ -31,13 +30,17 @@ class Label:
     simulated: bool = False
 
 
-def labelled_clip(speech: bytes, label: Label) -> bytes:
+def words_digest(text: str) -> str:
+    return json_digest(text)
+
+
+def labelled_clip(speech: bytes, label: Label, rate: int | None) -> bytes:
     try:
-        sound = convert(speech, AudioFormat("pcm16", CLIP_FORMAT.rate)).data
+        clip = convert(speech, AudioFormat("pcm16", rate))
     except soundfile.LibsndfileError as error:
         raise Unusable(f"the speech is not readable as audio: {error.error_string}") from None
-    content = io.BytesIO()
-    with soundfile.SoundFile(content, "w", CLIP_FORMAT.rate, 1, "PCM_16", format="WAV") as file:
+    content, sound = io.BytesIO(), clip.data
+    with soundfile.SoundFile(content, "w", clip.rate, 1, "PCM_16", format="WAV") as file:
         simulated = " simulated" * label.simulated
         file.comment = f"ihbench voice {label.text} {label.voice} {digest(sound)}{simulated}"
         file.write(np.frombuffer(sound, "<i2"))
