@@ -152,11 +152,14 @@ class _Program(Synthesiser):
         raise NotImplementedError
 
     async def speak(self, text: str, voice: str, speed: float) -> bytes:
-        with tempfile.TemporaryDirectory() as folder:
+        # The text isn't piped: a program that exits at once would break the pipe, and hide why.
+        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as line:
+            line.write(_HUM.sub("uh-huh", text).encode())
+            line.seek(0)
             output = Path(folder, "clip.wav")
             done = await anyio.run_process(
                 [self.config.name, *self._arguments(voice, speed, output)],
-                input=_HUM.sub("uh-huh", text).encode(),
+                stdin=line,
                 check=False,
                 start_new_session=True,  # a Ctrl-C must not look like its failure
             )

@@ -62,7 +62,8 @@ def test_a_handful_of_conversations_decides_nothing(calls):
 @pytest.mark.parametrize(
     ("calls", "tf", "verdict"),
     [
-        (9, 0, "inconclusive"),
+        (4, 0, "inconclusive"),
+        (9, 0, "regressed"),
         (9, 1, "inconclusive"),
         (10, 0, "regressed"),
         (10, 1, "inconclusive"),

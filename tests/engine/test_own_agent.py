@@ -134,7 +134,7 @@ async def test_check_shows_the_traceback_too():
 
 
 async def test_a_change_in_a_module_beside_the_agent_gives_a_warning(run, runner, sim):
-    command = runner.command(sim, model={"backend": "team/Agent.py:Reply_v2"})
+    command = [*runner.command(sim), "--backend", "team/Agent.py:Reply_v2"]
     assert "has changed" not in (await ihbench(*command)).stderr
     Path("team/wording.py").write_text("GREETING = 'Good day'")
     assert "code that the agent may use has changed" in (await ihbench(*command)).stderr

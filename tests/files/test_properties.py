@@ -6,7 +6,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ihbench_async import UsageError, load_dataset
+from ihbench_async import IHBenchError, load_dataset
 from ihbench_async.config.loading import load_model_config
 from ihbench_async.files.reading import read_records
 from ihbench_async.files.tables import read_table
@@ -45,7 +45,7 @@ def test_any_cells_come_back_as_they_were_saved(names, delimiter):
 def read_or_name_the_file(read):
     try:
         return read(Path("spoilt")) is not None
-    except UsageError as error:
+    except IHBenchError as error:
         return "spoilt" in str(error)
 
 

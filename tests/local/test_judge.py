@@ -32,7 +32,7 @@ async def verdict(dataset, kind, lean, epoch=0):
     question = Questions(loaded, Prompts(None), "default").about(
         kind, loaded.samples[0], epoch, "Hi"
     )
-    return (await LocalJudge(Leaning(lean)).ask(question)).fields
+    return question.verdict(await LocalJudge(Leaning(lean)).ask(question))
 
 
 @pytest.mark.parametrize("epoch", [0, 1])
