@@ -73,7 +73,8 @@ def convert(content: bytes, wanted: AudioFormat) -> Audio:
     samples = channels[:, 0] if channels.shape[1] == 1 else channels.mean(axis=1)
     if rate != own_rate:
         samples = soxr.resample(samples, own_rate, rate)
-    scaled = np.rint(samples * _FULL_SCALE).clip(-_FULL_SCALE, _FULL_SCALE - 1)
+    samples *= _FULL_SCALE
+    scaled = np.rint(samples, out=samples).clip(-_FULL_SCALE, _FULL_SCALE - 1, out=samples)
     shortest = math.ceil(SHORTEST_CLIP_S * rate) * BYTES_PER_SAMPLE
     audio = pcm_audio(scaled.astype("<i2").tobytes().ljust(shortest, b"\0"), rate)
     return as_wav(audio) if wanted.encoding == "wav" else audio

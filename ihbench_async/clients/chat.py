@@ -20,9 +20,9 @@ from ihbench_async.clients.failures import failure, http_failure, limits_in_head
 from ihbench_async.clients.http import (
     OPENAI_URL,
     arrival_s,
-    connection_failures,
     endpoint_url,
     open_http,
+    post,
     request_headers,
 )
 from ihbench_async.clients.replies import (
@@ -45,6 +45,7 @@ _SPOKEN_REPLY_RATE = 24_000
 _CLIP_GOES_HERE = b"\0"  # JSON escapes it everywhere else
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning")
 _SENT_BACK = ("reasoning_content", "reasoning_details")  # DeepSeek and OpenRouter insist
+_NOT_SENT = ("authorization", "x-stainless-")  # a stand-in key, and the SDK's telemetry
 _TEXT_PARTS = ("text", "output_text")
 
 
@@ -221,13 +222,12 @@ def chat_url(config: EndpointConfig) -> str:
 
 class ChatClient:
     def __init__(
-        self, client: openai.AsyncOpenAI, config: ModelConfig | JudgeConfig, form: RequestForm
+        self, http: httpx2.AsyncClient, config: ModelConfig | JudgeConfig, form: RequestForm
     ) -> None:
-        self._client = client
+        self._http = http
         self._config = config
         self._form = form
-        self._headers = {"Authorization": openai.omit} | request_headers(config, chat_url(config))
-        self._url = endpoint_url(chat_url(config), "chat/completions")
+        self._url = httpx2.URL(endpoint_url(chat_url(config), "chat/completions"))
 
     async def complete(
         self, settings: Settings, request: Request, shape: JsonShape | None = None
@@ -236,17 +236,8 @@ class ChatClient:
 
     async def _post(self, as_json: bool, settings: Settings, request: Request) -> Reply:
         body = chat_body(settings, request)
-        try:
-            with connection_failures(self._url):
-                # Not chat.completions.create: it copies the whole body, on the event loop.
-                response = await self._client.post(
-                    self._url,
-                    cast_to=httpx2.Response,
-                    content=body.content,
-                    options={"headers": {**self._headers, **body.headers}},
-                )
-        except openai.APIStatusError as refusal:
-            response = refusal.response
+        # The SDK's own calls would copy the whole body, and double the CPU of a small one.
+        response = await post(self._http, self._url, content=body.content, headers=body.headers)
         return chat_reply(response, self._config, as_json=as_json)
 
 
@@ -255,12 +246,11 @@ async def open_chat_client(
     config: ModelConfig | JudgeConfig, stepped_down: Iterable[str] = ()
 ) -> AsyncIterator[ChatClient]:
     url = chat_url(config)
-    http = open_http(url)
-    async with openai.AsyncOpenAI(
-        api_key=config.key or "EMPTY",
-        base_url=url.partition("?")[0],
-        max_retries=0,
-        timeout=http.timeout,
-        http_client=http,
-    ) as client:
-        yield ChatClient(client, config, RequestForm(config, stepped_down))
+    async with open_http(url) as http:
+        # The SDK knows what goes beside the key, such as the environment's OPENAI_PROJECT_ID.
+        usual = openai.AsyncOpenAI(api_key="EMPTY", http_client=http).default_headers
+        for name, text in usual.items():
+            if isinstance(text, str) and not name.lower().startswith(_NOT_SENT):
+                http.headers[name] = text
+        http.headers.update(request_headers(config, url))
+        yield ChatClient(http, config, RequestForm(config, stepped_down))

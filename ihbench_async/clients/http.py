@@ -96,8 +96,10 @@ def open_http(url: str) -> httpx2.AsyncClient:
     )
 
 
-async def post(client: httpx2.AsyncClient, url: str, **request: Any) -> httpx2.Response:
-    with connection_failures(url):
+async def post(
+    client: httpx2.AsyncClient, url: httpx2.URL | str, **request: Any
+) -> httpx2.Response:
+    with connection_failures(str(url)):
         return await client.post(url, **request)
 
 

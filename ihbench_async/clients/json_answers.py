@@ -63,4 +63,7 @@ def _candidates(answer: str) -> Iterator[str]:
         if end is None:
             # What is broken may have been the real answer, and what came before it a draft.
             raise ValueError("its JSON is malformed")
-        yield whole_characters(json.dumps(json.loads(answer[start:end]), ensure_ascii=False))
+        found = answer[start:end]
+        if "\\u" in found:  # it may spell half a surrogate pair
+            found = json.dumps(json.loads(found), ensure_ascii=False)
+        yield whole_characters(found)

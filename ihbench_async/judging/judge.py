@@ -57,13 +57,12 @@ class ChatJudge:
     def __init__(self, config: JudgeConfig, client: ChatClient) -> None:
         self._config = config
         self._client = client
+        self._settings = config.model_dump(
+            include={"model", "temperature", "reasoning_effort"}, exclude_none=True
+        )
         self.url = chat_url(config)
 
     async def ask(self, question: Question) -> Reply:
-        config = self._config
-        settings = config.model_dump(
-            include={"model", "temperature", "reasoning_effort"}, exclude_none=True
-        )
         shape = JsonShape(question.schema_name, question.schema)
-        with deadline(config.timeout_s, "waiting for the verdict"):
-            return await self._client.complete(settings, question.request, shape)
+        with deadline(self._config.timeout_s, "waiting for the verdict"):
+            return await self._client.complete(self._settings, question.request, shape)

@@ -45,6 +45,7 @@ class Prompts:
         )
         self._templates.trim_blocks = True
         self._templates.keep_trailing_newline = True
+        self._templates.auto_reload = False
         self._folder = folder or _OURS
         self._try_out()
 

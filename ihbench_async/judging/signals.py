@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from difflib import SequenceMatcher
+from functools import lru_cache
 
 from ihbench_async.dataset.model import Conversation, Sample
 
@@ -36,7 +37,7 @@ def reply_signals(
 def repeated_share(reply: str, heard: list[str]) -> float | None:
     """The share of the reply's words that lie in a phrase which the caller had already heard."""
     said = words(reply)
-    known = {phrase for turn in heard for phrase in _phrases(words(turn))}
+    known = frozenset().union(*map(_phrases_in, heard))
     repeated = {
         position
         for start, phrase in enumerate(_phrases(said))
@@ -44,6 +45,11 @@ def repeated_share(reply: str, heard: list[str]) -> float | None:
         for position in range(start, start + _PHRASE)
     }
     return round(len(repeated) / len(said), 4) if said else None
+
+
+@lru_cache(maxsize=512)  # a turn is in the history of many replies
+def _phrases_in(turn: str) -> frozenset[tuple[str, ...]]:
+    return frozenset(_phrases(words(turn)))
 
 
 def _phrases(said: list[str]) -> list[tuple[str, ...]]:

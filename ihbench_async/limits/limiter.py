@@ -124,14 +124,17 @@ class Limiter:
         """Retries throttles and transient failures. The last failure is raised as it is."""
         attempts = _Attempts(self, work)
         try:
-            async for trial in tenacity.AsyncRetrying(
+            # Its async form inspects every callback on every try, so the waiting is done here.
+            for trial in tenacity.Retrying(
                 retry=tenacity.retry_if_exception_type((Throttled, Transient)),
                 after=attempts.record,
                 stop=attempts.spent,
                 before_sleep=lambda _: on_retry(),
-                sleep=attempts.wait,
+                sleep=lambda _: None,
                 reraise=True,
             ):
+                if trial.retry_state.attempt_number > 1:
+                    await attempts.wait()
                 with trial:
                     async with self.health.attempt():
                         result = await attempt()
@@ -256,7 +259,7 @@ class _Attempts:
     def spent(self, _: tenacity.RetryCallState) -> bool:
         return self._failures + self._throttles >= self._limiter.config.max_attempts
 
-    async def wait(self, _: float) -> None:
+    async def wait(self) -> None:
         with self._limiter.halt.watch():
             if self._throttled:
                 await anyio.lowlevel.checkpoint()  # the paused quota spaces out those who wait

@@ -67,7 +67,10 @@ class AppendLog:
 
     def undo_outside_changes(self) -> None:
         """An editor or rsync may put a copy in the file's place, where no later row would land."""
-        now = self.path.stat() if self.path.exists() else None
+        try:
+            now = self.path.stat()
+        except FileNotFoundError:
+            now = None
         same_file = now is not None and os.path.samestat(now, self._identity)
         if now and same_file and now.st_size == self._size:
             return

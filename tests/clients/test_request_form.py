@@ -116,6 +116,19 @@ async def test_headers_and_extra_body_are_sent_and_only_headers_may_change(
     assert "team-token" not in everything_in(runner.output)
 
 
+async def test_the_environments_project_is_sent_with_the_configs_key(runner, sim, monkeypatch):
+    seen = []
+
+    async def server(request):
+        seen.append((request.headers["OpenAI-Project"], request.headers.getall("Authorization")))
+        return web.json_response(completion("Yes."))
+
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "proj_7")
+    async with web_server(server) as url:
+        await runner(sim, "openai", model={"base_url": url, "api_key": "own-key-1234"}, limit=1)
+    assert seen == [("proj_7", ["Bearer own-key-1234"])]
+
+
 @pytest.mark.parametrize(
     ("typed", "reached"),
     [
