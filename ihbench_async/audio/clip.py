@@ -69,7 +69,11 @@ def convert(content: bytes, wanted: AudioFormat) -> Audio:
         untouched = wanted.encoding == "wav" and form == ("WAV", "PCM_16", 1, rate)
         if untouched and seconds >= SHORTEST_CLIP_S:
             return Audio(data=content, encoding="wav", rate=rate, seconds=seconds)
-        channels = file.read(dtype="float32", always_2d=True)
+        if file.subtype == "PCM_16":
+            # Asked for floats, libsndfile reads 8 KB at a time, taking the GIL for each piece.
+            channels = file.read(dtype="int16", always_2d=True) * np.float32(1 / _FULL_SCALE)
+        else:
+            channels = file.read(dtype="float32", always_2d=True)
     samples = channels[:, 0] if channels.shape[1] == 1 else channels.mean(axis=1)
     if rate != own_rate:
         samples = soxr.resample(samples, own_rate, rate)
