@@ -19,7 +19,7 @@ FORMAT_VERSION = 1  # of the manifest, the rows and the journal together
 
 _SHARD_FOLDERS = "shards/*-of-*"
 
-Kind = Literal["responses", "results", "conversations"]
+Kind = Literal["responses", "results", "conversations", "calls"]
 
 
 class Manifest(BaseModel):
@@ -108,7 +108,7 @@ def write_manifest(rows: Path, manifest: Manifest) -> None:
 
 
 def shard_folder(rows: Path) -> Path | None:
-    """The `shards/I-of-N` that a file lies in, directly or in its `responses` or `results`."""
+    """The `shards/I-of-N` that a file lies in, directly or in a folder of its own."""
     return next((each for each in rows.parents[:2] if each.match(_SHARD_FOLDERS)), None)
 
 
@@ -117,7 +117,7 @@ def other_parts(rows: Path) -> dict[Path, Manifest]:
     if own := shard_folder(rows):
         places = [(own.parents[1], rows.relative_to(own))]
     else:
-        folders = rows.parents[: 2 if rows.parent.name in ("responses", "results") else 1]
+        folders = rows.parents[: 2 if rows.parent.name in ("responses", "results", "calls") else 1]
         places = [(folder, rows.relative_to(folder)) for folder in folders]
     # Shards of the same count share no sample.
     count = own and own.name.partition("-of-")[2]

@@ -1,4 +1,4 @@
-"""Sample ids, and rows of responses and results: ours or the reference toolkit's."""
+"""Sample ids, and rows of responses, results and cut-ins: ours or the reference toolkit's."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -138,6 +138,29 @@ class ResultRow(_Row):
         if "response" in names and not names & {"tf_win_score", "rq_pass"}:
             raise ValueError("this is a response, not a result; run `ihbench judge` on the file")
         return fields
+
+
+Reaction = Literal["stopped", "paused", "talked_through", "missed"]
+
+
+class CutInRow(_Row):
+    """What an agent did when a live caller cut in. docs/live-calls.md defines each timing."""
+
+    conversation_id: Identifier
+    interruption_type: Annotated[_Repeated, AnyTypeSpelling]
+    turn_depth: NonNegativeInt = 0
+    reaction: Annotated[Reaction, AnySpelling]
+    stop_s: float | None = Field(default=None, ge=0)
+    response_gap_s: float | None = None
+    mute: bool = False
+    recording: str  # relative to the file of rows
+    cut_at_s: float
+    caller_end_s: Detail[float] = None
+    flush_s: Detail[float] = None
+    # What `stop_s` would have been at silent cut points, in turns that nobody interrupted.
+    silent_cut_stops_s: tuple[float, ...] = ()
+    clock_late_s: Detail[float] = None
+    voice_activity: Detail[_Repeated] = None  # the model that found the speech, if one did
 
 
 R = TypeVar("R", bound=_Row)
