@@ -1,4 +1,7 @@
-"""Voice the sample dataset's user turns and the two connectivity-check clips with Piper.
+"""Voice every clip that the package ships, with Piper.
+
+They are the sample dataset's user turns, the two connectivity-check clips, a live caller's
+greeting (`hello`), and the speech of the simulator's duplex agents (`agent`).
 
 Piper is GPL-licensed and is not a dependency of the package, so give it an environment of its own:
 
@@ -29,6 +32,8 @@ from piper import PiperConfig, PiperVoice
 PACKAGE = Path(__file__).resolve().parents[1] / "ihbench_async"
 SAMPLE = PACKAGE / "dataset" / "sample"
 CHECK_CLIPS = PACKAGE / "diagnostics" / "check_clips"
+HELLO = PACKAGE / "engine" / "live" / "hello.ogg"
+AGENT_SPEECH = PACKAGE / "simulator" / "duplex" / "answer.ogg"  # its words are in answer.txt
 
 VOICE_REPO = "rhasspy/piper-voices"
 LJSPEECH = "en/en_US/ljspeech/medium/en_US-ljspeech-medium"
@@ -51,6 +56,9 @@ RATE = 16_000
 PAUSE_S = 0.1  # silence on each side of a sentence
 GAIN = 0.8  # Piper normalises to full scale, which would clip after resampling and encoding
 COMPRESSION_LEVEL = 0.93  # about 24 kbit/s
+FRAME = RATE // 100
+QUIET_DB = -14  # against the whole clip's level
+KEPT_QUIET_FRAMES = 2
 MIN_CLIP_S = 0.3
 MAX_INTERRUPTIONS_S = 24.0  # per conversation: the demo streams these turns in real time
 MAX_TOTAL_BYTES = 1_500_000
@@ -63,6 +71,7 @@ class Clip:
     voice: str
     path: Path
     interrupts: str | None = None  # the conversation's id, on an interrupting turn
+    unbroken: bool = False
 
 
 def planned_clips() -> Iterator[Clip]:
@@ -83,6 +92,9 @@ def planned_clips() -> Iterator[Clip]:
                 )
     for name, text in CHECK_TEXTS.items():
         yield Clip(name, text, LJSPEECH, CHECK_CLIPS / f"{name}.ogg")
+    yield Clip("hello", "Hello?", JOHN, HELLO)
+    words = AGENT_SPEECH.with_suffix(".txt").read_text(encoding="utf-8").strip()
+    yield Clip("agent", words, LJSPEECH, AGENT_SPEECH, unbroken=True)
 
 
 @cache
@@ -98,12 +110,28 @@ def load_voice(voice: str, threads: int) -> PiperVoice:
     )
 
 
+def without_pauses(samples: np.ndarray) -> np.ndarray:
+    """Speech that is audible throughout, so that wherever it is cut, the cut can be timed."""
+    frames = samples[: len(samples) // FRAME * FRAME].reshape(-1, FRAME)
+    power = np.mean(frames**2, axis=1)
+    loud = np.flatnonzero(power > power.mean() * 10 ** (QUIET_DB / 10))
+    kept = np.unique(loud[:, None] + np.arange(KEPT_QUIET_FRAMES + 1))
+    kept = kept[kept <= loud[-1]]
+    # Soft sounds are raised too, which halves each frame's distance in decibels from the mean.
+    gains = np.minimum((power.mean() / power[kept]) ** 0.25, 4)
+    places = np.arange(len(kept) * FRAME) / FRAME - 0.5
+    level = frames[kept].ravel() * np.interp(places, np.arange(len(kept)), gains)
+    return level * GAIN / np.abs(level).max()
+
+
 def write_clip(clip: Clip, threads: int) -> None:
     voice = load_voice(clip.voice, threads)
     rate = voice.config.sample_rate
     pause = round(PAUSE_S * rate)
     sentences = [np.pad(chunk.audio_float_array, pause) for chunk in voice.synthesize(clip.text)]
     samples = soxr.resample(np.concatenate(sentences) * GAIN, rate, RATE)
+    if clip.unbroken:
+        samples = without_pauses(samples)
     clip.path.parent.mkdir(parents=True, exist_ok=True)
     soundfile.write(
         clip.path, samples, RATE, format="OGG", subtype="OPUS", compression_level=COMPRESSION_LEVEL
