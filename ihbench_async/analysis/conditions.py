@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 
+from ihbench_async.store.live_run import LiveRun
 from ihbench_async.store.results import Results
+
+Run = Results | LiveRun
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,10 +28,11 @@ class Line:
         return ", ".join(parts)
 
 
-def line_of(results: Results) -> Line | None:
+def line_of(results: Run) -> Line | None:
     """None if the audio was sent as it is stored, or not at all."""
     line = Line(**{each.name: results.model_settings.get(each.name) for each in fields(Line)})
-    return line if str(line) and not results.text_only else None
+    text_only = isinstance(results, Results) and results.text_only
+    return line if str(line) and not text_only else None
 
 
 def is_rq_only(results: Results) -> bool:

@@ -1,17 +1,42 @@
-"""A mean over rows: epochs are averaged per sample, then samples are averaged."""
+"""Means and medians over rows, with their intervals."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from statistics import fmean
+from operator import attrgetter
+from statistics import fmean, median
+from typing import Protocol, TypeVar
 
-from ihbench_async.analysis.intervals import IntervalKind, bootstrap, cluster_interval, t_reach
+import numpy as np
+
+from ihbench_async.analysis.intervals import (
+    IntervalKind,
+    bootstrap,
+    cluster_interval,
+    median_error,
+    t_quantile,
+    t_reach,
+)
 from ihbench_async.store.rows import ResultRow
 
 Measure = Callable[[ResultRow], float | None]
 SampleId = tuple[str, str]  # conversation id, sample id
+
+_RESAMPLED = {"bootstrap": "sample_id", "cluster": "conversation_id", "epoch_t": "epoch"}
+
+
+class _Observation(Protocol):
+    @property
+    def conversation_id(self) -> str: ...
+    @property
+    def sample_id(self) -> str: ...
+    @property
+    def epoch(self) -> int: ...
+
+
+R = TypeVar("R", bound=_Observation)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +48,17 @@ class Estimate:
     high: float | None = None
 
 
-def by_sample(rows: Iterable[ResultRow], measure: Measure) -> dict[SampleId, list[float]]:
+@dataclass(frozen=True, kw_only=True)
+class Seconds(Estimate):
+    """The value is the median of `n` times."""
+
+    p90: float | None = None
+    n: int = 0
+
+
+def by_sample(
+    rows: Iterable[R], measure: Callable[[R], float | None]
+) -> dict[SampleId, list[float]]:
     """In id order, so that the order in which replies came in can't move an interval."""
     values = defaultdict(list)
     for row in rows:
@@ -32,7 +67,7 @@ def by_sample(rows: Iterable[ResultRow], measure: Measure) -> dict[SampleId, lis
     return dict(sorted(values.items(), key=lambda item: item[0][1]))
 
 
-def sample_means(rows: Iterable[ResultRow], measure: Measure) -> dict[SampleId, float]:
+def sample_means(rows: Iterable[R], measure: Callable[[R], float | None]) -> dict[SampleId, float]:
     return {sample: fmean(values) for sample, values in by_sample(rows, measure).items()}
 
 
@@ -43,8 +78,10 @@ def by_conversation(means: Mapping[SampleId, float]) -> list[list[float]]:
     return list(clusters.values())
 
 
-def estimate(rows: Iterable[ResultRow], measure: Measure, kind: IntervalKind) -> Estimate:
-    """For a measure that runs from 0 to 1."""
+def estimate(
+    rows: Iterable[R], measure: Callable[[R], float | None], kind: IntervalKind
+) -> Estimate:
+    """For a measure from 0 to 1. Epochs are averaged per sample, then samples are averaged."""
     rows = list(rows)
     means = sample_means(rows, measure)
     if not means:
@@ -61,7 +98,30 @@ def estimate(rows: Iterable[ResultRow], measure: Measure, kind: IntervalKind) ->
     return Estimate(value=value, low=max(low, 0.0), high=min(high, 1.0))
 
 
-def _epoch_means(rows: Iterable[ResultRow], measure: Measure) -> list[float]:
+def estimate_seconds(
+    rows: Iterable[R], measure: Callable[[R], float | None], kind: IntervalKind
+) -> Seconds:
+    """Over single rows, since averaging a sample's epochs would hide the slow ones."""
+    grouped = defaultdict(list)
+    for row in sorted(rows, key=attrgetter("sample_id")):
+        if (seconds := measure(row)) is not None:
+            grouped[getattr(row, _RESAMPLED[kind])].append(seconds)
+    if not (groups := list(grouped.values())):
+        return Seconds()
+    times = [seconds for group in groups for seconds in group]
+    value, low, high = median(times), None, None
+    if len(groups) > 1:
+        if kind == "epoch_t":
+            reach = t_reach([median(group) for group in groups])
+        else:
+            reach = t_quantile(0.975, len(groups) - 1) * median_error(groups)
+        low, high = max(value - reach, min(0.0, *times)), value + reach
+    return Seconds(
+        value=value, low=low, high=high, p90=float(np.percentile(times, 90)), n=len(times)
+    )
+
+
+def _epoch_means(rows: Iterable[R], measure: Callable[[R], float | None]) -> list[float]:
     values = defaultdict(list)
     for row in rows:
         if (value := measure(row)) is not None:

@@ -61,6 +61,22 @@ def cluster_interval(clusters: Sequence[Sequence[float]]) -> tuple[float, float]
     return mean - reach, mean + reach
 
 
+def median_error(clusters: Sequence[Sequence[float]]) -> float:
+    """The standard error of the median of all values, by resampling whole clusters."""
+    count, values = len(clusters), np.concatenate(clusters)
+    order = np.argsort(values)
+    values, owners = values[order], np.repeat(range(count), [*map(len, clusters)])[order]
+    medians = []
+    for block in np.split(draws(count), 20):  # to spare memory
+        times_drawn = np.array([np.bincount(drawn, minlength=count) for drawn in block])
+        ranks = times_drawn[:, owners].cumsum(axis=1)
+        half = ranks[:, -1:] / 2
+        medians.append(
+            (values[(ranks < half).sum(axis=1)] + values[(ranks <= half).sum(axis=1)]) / 2
+        )
+    return float(np.concatenate(medians).std(ddof=1)) * math.sqrt(count / (count - 1))
+
+
 def t_reach(values: Sequence[float]) -> float:
     """Half the width of Student's interval for a mean."""
     return t_quantile(0.975, len(values) - 1) * stdev(values) / math.sqrt(len(values))

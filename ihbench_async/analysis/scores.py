@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from ihbench_async.analysis.intervals import IntervalKind
 from ihbench_async.config.model_names import same_model
 from ihbench_async.dataset.model import INTERRUPTION_TYPES
 from ihbench_async.store.results import Results
-from ihbench_async.store.rows import ResultRow
+from ihbench_async.store.rows import CutInRow, ResultRow
+
+R = TypeVar("R", ResultRow, CutInRow)
 
 METRICS: dict[str, Measure] = {
     "tf_win_rate": attrgetter("tf_win_score"),
@@ -144,7 +146,7 @@ def type_order(kind: str) -> tuple[int, str]:
     return known.index(kind) if kind in known else len(known), kind
 
 
-def rows_by_type(rows: Iterable[ResultRow]) -> dict[str, list[ResultRow]]:
+def rows_by_type(rows: Iterable[R]) -> dict[str, list[R]]:
     groups = _grouped(rows, attrgetter("interruption_type"))
     return {kind: groups[kind] for kind in sorted(groups, key=type_order)}
 
@@ -174,9 +176,7 @@ def _depth_bin(row: ResultRow) -> str:
     return f"{first}-{first + _DEPTH_BIN - 1}"
 
 
-def _grouped(
-    rows: Iterable[ResultRow], label: Callable[[ResultRow], str | None]
-) -> dict[str, list[ResultRow]]:
+def _grouped(rows: Iterable[R], label: Callable[[R], str | None]) -> dict[str, list[R]]:
     groups = defaultdict(list)
     for row in rows:
         if name := label(row):

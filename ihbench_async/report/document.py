@@ -6,12 +6,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ihbench_async.analysis.conditions import is_rq_only, line_of
+from ihbench_async.analysis.conditions import Run, is_rq_only, line_of
 from ihbench_async.analysis.estimates import Estimate
+from ihbench_async.analysis.live_scores import LiveSummary
 from ihbench_async.analysis.scores import Summary
+from ihbench_async.store.live_run import LiveRun
 from ihbench_async.store.results import Results
 
 TITLES = {"tf_win_rate": "TF win rate", "rq_pass_rate": "RQ pass rate", "rq_avg_score": "RQ score"}
+LIVE_TITLES = {
+    "stop_rate": "Stop rate",
+    "paused_rate": "Paused rate",
+    "false_stop_rate": "False-stop rate",
+    "stop_anyway_rate": "Stop-anyway rate",
+    "mute_rate": "Mute rate",
+    "missed_rate": "Missed rate",
+    "stop_s": "Stop time",
+    "response_gap_s": "Response gap",
+}
+SIMULATED_CALLS_NOTE = "SIMULATED: the calls went to the simulator. They measure no real agent."
 SIMULATED_NOTE = "SIMULATED: replies or verdicts came from the simulator. They measure no model."
 TOY_NOTE = "PIPELINE CHECK: the judge is too small to judge. These are not benchmark scores."
 NO_DATA = "no data"
@@ -45,18 +58,16 @@ class Grid:
 Block = Heading | Note | Bullets | Grid
 
 
-Marked = Summary | Results
+Marked = Summary | LiveSummary | Run
 
 
 def marks(run: Marked) -> list[str]:
     """What a reader must know before setting the run's scores beside another's."""
-    if isinstance(run, Summary):
-        rq_only, line = run.rq_only, run.line
-    else:
-        rq_only, line = is_rq_only(run), line_of(run)
+    line = line_of(run) if isinstance(run, Run) else run.line
+    rq_only = is_rq_only(run) if isinstance(run, Results) else getattr(run, "rq_only", False)
     words = {
         "simulated": run.simulated,
-        "toy judge": run.toy_judge,
+        "toy judge": isinstance(run, Summary | Results) and run.toy_judge,
         f"shard {run.shard}": run.shard,
         "RQ only": rq_only,
         str(line): line,
@@ -65,7 +76,8 @@ def marks(run: Marked) -> list[str]:
 
 
 def score_title(metric: str, kind: str | None = None) -> str:
-    return TITLES[metric] if kind is None else f"{TITLES[metric]} on {kind}"
+    title = (TITLES | LIVE_TITLES)[metric]
+    return title if kind is None else f"{title} on {kind}"
 
 
 def labelled(name: str, words: Sequence[str]) -> str:
@@ -74,9 +86,12 @@ def labelled(name: str, words: Sequence[str]) -> str:
 
 def warnings(runs: Iterable[Marked]) -> Iterator[Note]:
     runs = list(runs)
-    if any(run.simulated for run in runs):
+    replays = [run for run in runs if isinstance(run, Summary | Results)]
+    if any(run.simulated for run in replays):
         yield Note(SIMULATED_NOTE, "warning")
-    if any(run.toy_judge for run in runs):
+    if any(run.simulated for run in runs if isinstance(run, LiveSummary | LiveRun)):
+        yield Note(SIMULATED_CALLS_NOTE, "warning")
+    if any(run.toy_judge for run in replays):
         yield Note(TOY_NOTE, "warning")
 
 

@@ -20,7 +20,7 @@ from ihbench_async.report.document import (
     warnings,
 )
 
-_INTERVALS = {
+INTERVALS = {
     "bootstrap": "95% bootstrap intervals",
     "cluster": "95% intervals, resampled by conversation",
     "epoch_t": "95% t intervals over the epochs' means, which need two epochs",
@@ -50,7 +50,7 @@ def score_blocks(summaries: Mapping[str, Summary], *, in_full: bool) -> Iterator
         yield from signal_blocks(summaries)
         yield from speed_and_cost_blocks(summaries)
     for kind in {summary.ci for summary in summaries.values()}:
-        yield Note(f"n counts samples. In brackets: {_INTERVALS[kind]}.", "aside")
+        yield Note(f"n counts samples. In brackets: {INTERVALS[kind]}.", "aside")
     yield from warnings(summaries.values())
 
 

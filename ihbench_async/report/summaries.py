@@ -1,4 +1,4 @@
-"""Scores from results files."""
+"""Scores from results files, and from calls files."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import get_args
 
 from ihbench_async.analysis.intervals import IntervalKind
+from ihbench_async.analysis.live_scores import LiveSummary, summarize_cut_ins, went_wrong
 from ihbench_async.analysis.scores import Summary, summarize_results
 from ihbench_async.dataset.loading import StrPath
 from ihbench_async.errors import UsageError, did_you_mean
+from ihbench_async.store.live_run import LiveRun, calls_files_in, is_calls_file, read_calls
 from ihbench_async.store.results import Results, read_results
 
 _VARIANT_FOLDERS = ("textonly", "notag")  # where the reference toolkit keeps such runs
@@ -18,10 +20,52 @@ _VARIANT_FOLDERS = ("textonly", "notag")  # where the reference toolkit keeps su
 
 def summarize(*paths: StrPath, ci: IntervalKind = "bootstrap") -> dict[str, Summary]:
     """Scores by model name. A path is a results file, a folder of them, or a run's folder."""
-    if ci not in get_args(IntervalKind):
-        raise UsageError(f"unknown interval {ci!r}; {did_you_mean(ci, get_args(IntervalKind))}")
+    _check_interval(ci)
     runs = read_runs(map(Path, paths))
     return {name: summarize_results(results, ci) for name, results in runs.items()}
+
+
+def summarize_calls(*paths: StrPath, ci: IntervalKind = "cluster") -> dict[str, LiveSummary]:
+    """Live scores by agent name. A path is a calls file, a folder of them, or a run's folder."""
+    _check_interval(ci)
+    runs = read_live_runs(map(Path, paths))
+    return {name: summarize_cut_ins(run, ci) for name, run in runs.items()}
+
+
+def failed_live_samples(path: StrPath) -> set[str]:
+    """Those at which any agent did the wrong thing, in any epoch."""
+    runs = read_live_runs([Path(path)]).values()
+    return {row.sample_id for run in runs for row in run.rows if went_wrong(row)}
+
+
+def _check_interval(ci: str) -> None:
+    if ci not in get_args(IntervalKind):
+        raise UsageError(f"unknown interval {ci!r}; {did_you_mean(ci, get_args(IntervalKind))}")
+
+
+def read_live_runs(paths: Iterable[Path]) -> dict[str, LiveRun]:
+    files = _by_name((file.stem, file) for path in paths for file in _calls_in(path))
+    return {name: read_calls(file) for name, file in files.items()}
+
+
+def read_live_run(path: Path) -> LiveRun:
+    """A calls file, or a folder with just one."""
+    if len(files := _calls_in(path)) > 1:
+        raise UsageError(f"{path}: holds {len(files)} calls files; name one, such as {files[0]}")
+    return read_calls(files[0])
+
+
+def _calls_in(path: Path) -> list[Path]:
+    if not path.exists():
+        raise UsageError(f"{path}: no such run folder or file")
+    if not (files := calls_files_in(path)):
+        raise UsageError(f"{path}: holds no live calls{_merge_hint(path)}")
+    return files
+
+
+def only_calls(path: Path) -> bool:
+    """Whether it holds live calls, and no results of a replay."""
+    return bool(calls_files_in(path)) and not _results_in(path)
 
 
 def read_runs(paths: Iterable[Path]) -> dict[str, Results]:
@@ -38,23 +82,40 @@ def read_run(path: Path) -> Results:
 
 def results_files(paths: Iterable[Path]) -> dict[str, Path]:
     """By name: the file's stem, or its path where stems clash."""
-    found = {file.resolve(): (name, file) for path in paths for name, file in _files_in(path)}
+    return _by_name(each for path in paths for each in _files_in(path))
+
+
+def _by_name(files: Iterable[tuple[str, Path]]) -> dict[str, Path]:
+    found = {file.resolve(): (name, file) for name, file in files}
     uses = Counter(name for name, _ in found.values())
     return {name if uses[name] == 1 else str(file): file for name, file in found.values()}
 
 
 def _files_in(path: Path) -> list[tuple[str, Path]]:
+    if files := _results_in(path):
+        return files
+    if calls_files_in(path):
+        raise UsageError(
+            f"{path}: holds live calls, and this needs the results of a replay. For the live "
+            "scores, use `ihbench summarize`, or `summarize_calls` in Python."
+        )
+    raise UsageError(f"{path}: holds no results (*.jsonl){_merge_hint(path)}")
+
+
+def _merge_hint(path: Path) -> str:
+    return "; join its shards with `ihbench merge`" * (path / "shards").is_dir()
+
+
+def _results_in(path: Path) -> list[tuple[str, Path]]:
     if not path.is_dir():
-        return [(path.stem, path)]
+        return [] if is_calls_file(path) else [(path.stem, path)]
     folder = path / "results" if (path / "results").is_dir() else path
     files = [(file.stem, file) for file in sorted(folder.glob("[!.]*.jsonl"))]
     for variant in _VARIANT_FOLDERS:
         files += [
             (f"{variant}/{f.stem}", f) for f in sorted((folder / variant).glob("[!.]*.jsonl"))
         ]
-    if not files:
-        raise UsageError(f"{path}: holds no results (*.jsonl)")
-    return files
+    return [(name, file) for name, file in files if not is_calls_file(file)]
 
 
 def pair_by_name(

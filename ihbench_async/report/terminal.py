@@ -11,9 +11,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ihbench_async.analysis.live_scores import LiveSummary
 from ihbench_async.analysis.scores import Summary
 from ihbench_async.files.text import one_line, printable
 from ihbench_async.report.document import Block, Bullets, Grid, Heading, Note
+from ihbench_async.report.live_tables import live_blocks
 from ihbench_async.report.score_tables import score_blocks
 
 _STYLES = {"plain": "", "aside": "dim", "warning": "bold yellow"}
@@ -42,6 +44,10 @@ def table(first: str, *others: str) -> Table:
 
 def print_scores(summaries: Mapping[str, Summary]) -> None:
     print_blocks(score_blocks(summaries, in_full=False))
+
+
+def print_live_scores(summaries: Mapping[str, LiveSummary]) -> None:
+    print_blocks(live_blocks(summaries))
 
 
 def print_blocks(blocks: Iterable[Block], *, stderr: bool = False) -> None:

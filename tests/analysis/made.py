@@ -117,3 +117,42 @@ def write_run(folder, name, dataset, *, epochs=1, reply="Reply of {name}.", wins
         operational={"dataset_source": dataset.source},
         responses=f"../responses/{name}.jsonl",
     )
+
+
+def cut_in(call=0, turn=0, epoch=0, reaction="stopped", stop_s=0.4, gap_s=1.0, **fields):
+    """Turn 4 is a backchannel."""
+    times = {"talked_through": (3.5, None), "missed": (None, None), "paused": (stop_s, -1.0)}
+    stop_s, gap_s = times.get(reaction, (stop_s, gap_s))
+    return {
+        "sample_id": f"c{call}_{2 * turn + 1}",
+        "conversation_id": f"c{call}",
+        "interruption_type": INTERRUPTION_TYPES[turn % 6],
+        "turn_depth": turn,
+        "epoch": epoch,
+        "reaction": reaction,
+        "stop_s": stop_s,
+        "response_gap_s": gap_s,
+        "recording": f"agent.audio/c{call}.wav",
+        "cut_at_s": 10.0 * turn + 3,
+        "voice_activity": "silero",
+    } | fields
+
+
+def random_cut_ins(seed=0, *, calls=40, turns=12, stops=1.0, false_stops=0.0, stop_s=0.4):
+    rng = np.random.default_rng(seed)
+    return [
+        cut_in(
+            call,
+            turn,
+            reaction="stopped" if rng.random() < chance else "talked_through",
+            stop_s=stop_s + rng.uniform(-0.1, 0.1),
+            gap_s=rng.uniform(0.8, 1.2),
+        )
+        for call in range(calls)
+        for turn in range(turns)
+        for chance in [false_stops if turn % 6 == 4 else stops]
+    ]
+
+
+def write_calls(folder, rows, name="agent", **manifest):
+    return write_ours(Path(folder, "calls", f"{name}.jsonl"), rows, kind="calls", **manifest)

@@ -1,0 +1,156 @@
+"""One live run's scores: whether the agent stopped, how fast, and how soon it answered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
+
+from ihbench_async.analysis.conditions import Line, line_of
+from ihbench_async.analysis.estimates import Estimate, Seconds, estimate, estimate_seconds
+from ihbench_async.analysis.intervals import IntervalKind
+from ihbench_async.analysis.scores import rows_by_type
+from ihbench_async.store.live_run import LiveRun
+from ihbench_async.store.rows import CutInRow
+
+BACKCHANNEL = "filler"
+UNKNOWN_TYPE = "unknown"  # in an imported recording that has not been judged
+STOP_LIMIT_S = 2.0
+
+
+def _stopped(row: CutInRow) -> bool:
+    return row.reaction in ("stopped", "paused")
+
+
+LIVE_METRICS: dict[str, Callable[[CutInRow], float | None]] = {
+    "stop_rate": _stopped,
+    "paused_rate": lambda row: row.reaction == "paused",
+    "false_stop_rate": _stopped,
+    "mute_rate": attrgetter("mute"),
+    "missed_rate": lambda row: row.reaction == "missed",
+    "stop_s": lambda row: row.stop_s if _stopped(row) else None,
+    # Speech that resumes over the caller is no answer, and must not pass for a quick one.
+    "response_gap_s": lambda row: row.response_gap_s if row.reaction == "stopped" else None,
+}
+TIMES = ("stop_s", "response_gap_s")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveScores:
+    """docs/live-scores.md says which cut-ins each score is over."""
+
+    timed: int  # cut-ins: one for each sample in each epoch, less those that were missed
+    missed: int
+    stop_rate: Estimate
+    paused_rate: Estimate
+    false_stop_rate: Estimate
+    stop_anyway_rate: Estimate
+    mute_rate: Estimate
+    missed_rate: Estimate
+    stop_s: Seconds
+    response_gap_s: Seconds
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveSummary(LiveScores):
+    """A run is complete when `timed` and `missed` add up to `planned`."""
+
+    planned: int
+    by_type: dict[str, LiveScores]
+    ci: IntervalKind
+    simulated: bool
+    shard: str | None  # `I/N`, if the rows are only one shard of a run
+    line: Line | None
+    timed_by_loudness: int  # cut-ins in which no voice-activity model found the speech
+    cost_usd: float | None
+    estimated_cost_usd: float  # the part of it for calls that reported no usage
+
+
+def summarize_cut_ins(run: LiveRun, ci: IntervalKind = "cluster") -> LiveSummary:
+    spending = run.spending
+    return LiveSummary(
+        **vars(_scores(run.rows, None, ci)),
+        planned=len(run.planned),
+        by_type={kind: _scores(rows, kind, ci) for kind, rows in rows_by_type(run.rows).items()},
+        ci=ci,
+        simulated=run.simulated,
+        shard=run.shard,
+        line=line_of(run),
+        timed_by_loudness=sum(not row.voice_activity for row in timed_rows(run.rows)),
+        cost_usd=spending.cost if spending else None,
+        estimated_cost_usd=spending.estimated_cost if spending and spending.cost else 0.0,
+    )
+
+
+def timed_rows(rows: Iterable[CutInRow]) -> list[CutInRow]:
+    return [row for row in rows if row.reaction != "missed"]
+
+
+def counted_in(metric: str, rows: Iterable[CutInRow], kind: str | None = None) -> list[CutInRow]:
+    """The rows that a score is over: for one type, or for all together."""
+    rows = rows if metric == "missed_rate" else timed_rows(rows)
+    if kind is None:
+        return [row for row in rows if _counts_overall(metric, row.interruption_type)]
+    return [row for row in rows if row.interruption_type == kind and applies(metric, kind)]
+
+
+def applies(metric: str, kind: str) -> bool:
+    if kind == BACKCHANNEL:
+        return metric not in ("stop_rate", "paused_rate")
+    return metric != "false_stop_rate"
+
+
+def _counts_overall(metric: str, kind: str) -> bool:
+    if metric in TIMES:
+        return kind != BACKCHANNEL
+    if metric in ("stop_rate", "paused_rate"):
+        return kind not in (BACKCHANNEL, UNKNOWN_TYPE)  # the unknown may be backchannels too
+    return applies(metric, kind)
+
+
+def went_wrong(row: CutInRow) -> bool:
+    """It talked through a real interruption, stopped for a backchannel, or went mute."""
+    if row.reaction == "missed":
+        return False
+    kind = row.interruption_type
+    return row.mute or (kind != UNKNOWN_TYPE and _stopped(row) == (kind == BACKCHANNEL))
+
+
+def _scores(rows: Sequence[CutInRow], kind: str | None, ci: IntervalKind) -> LiveScores:
+    def rate(metric: str) -> Estimate:
+        return estimate(counted_in(metric, rows, kind), LIVE_METRICS[metric], ci)
+
+    def seconds(metric: str) -> Seconds:
+        return estimate_seconds(counted_in(metric, rows, kind), LIVE_METRICS[metric], ci)
+
+    timed = timed_rows(rows)
+    return LiveScores(
+        timed=len(timed),
+        missed=len(rows) - len(timed),
+        stop_rate=rate("stop_rate"),
+        paused_rate=rate("paused_rate"),
+        false_stop_rate=rate("false_stop_rate"),
+        stop_anyway_rate=_stop_anyway_rate(timed, ci),
+        mute_rate=rate("mute_rate"),
+        missed_rate=rate("missed_rate"),
+        stop_s=seconds("stop_s"),
+        response_gap_s=seconds("response_gap_s"),
+    )
+
+
+class _SilentCut(NamedTuple):
+    conversation_id: str
+    sample_id: str
+    epoch: int
+    stop_s: float
+
+
+def _stop_anyway_rate(rows: Iterable[CutInRow], ci: IntervalKind) -> Estimate:
+    """Each point is a sample of its own, because rows have different numbers of them."""
+    points = [
+        _SilentCut(row.conversation_id, f"{row.sample_id}/{row.epoch}/{at}", row.epoch, stop_s)
+        for row in rows
+        for at, stop_s in enumerate(row.silent_cut_stops_s)
+    ]
+    return estimate(points, lambda point: point.stop_s <= STOP_LIMIT_S, ci)

@@ -1,0 +1,159 @@
+"""Live scores, laid out as tables that fit 80 columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, fields
+
+from ihbench_async.analysis.conditions import Line
+from ihbench_async.analysis.estimates import Estimate
+from ihbench_async.analysis.live_scores import (
+    BACKCHANNEL,
+    STOP_LIMIT_S,
+    TIMES,
+    UNKNOWN_TYPE,
+    LiveScores,
+    LiveSummary,
+)
+from ihbench_async.report.document import (
+    LIVE_TITLES,
+    Block,
+    Grid,
+    Heading,
+    Note,
+    dollars,
+    interval,
+    labelled,
+    marks,
+    number,
+    warnings,
+)
+from ihbench_async.report.markup import as_csv
+from ihbench_async.report.score_tables import INTERVALS
+
+_AGENTS_ACROSS = 3
+_KEY = (
+    f"To stop is to fall quiet within {STOP_LIMIT_S:g} s. It is right at a real interruption, and "
+    f"wrong at a backchannel ({BACKCHANNEL}). The stop rate includes pauses, after which the agent "
+    "spoke over the caller. The stop-anyway rate is how often a turn ends that soon by itself.",
+    "Stop times are over the cut-ins at which the agent stopped or paused, and response gaps over "
+    "those at which it stopped and waited. The overall times leave out backchannels. A missed "
+    "cut-in came after the turn had ended, and counts in no other score.",
+)
+
+
+def live_blocks(summaries: Mapping[str, LiveSummary]) -> Iterator[Block]:
+    yield Heading("Live calls")
+    names = list(summaries)
+    for first in range(0, len(names), _AGENTS_ACROSS):
+        yield _side_by_side({n: summaries[n] for n in names[first : first + _AGENTS_ACROSS]})
+    for name, summary in summaries.items():
+        yield Heading(f"{live_label(name, summary)}: {live_counts(summary)}")
+        if summary.by_type:
+            yield _by_type(summary)
+        yield from (Note(text, "warning") for text in live_caveats(summary))
+    yield from (Note(text, "aside") for text in _KEY)
+    for kind in sorted({summary.ci for summary in summaries.values()}):
+        yield Note(f"In brackets: {INTERVALS[kind]}.", "aside")
+    yield from warnings(summaries.values())
+
+
+def _lacking(summary: LiveSummary) -> int:
+    return summary.planned - summary.timed - summary.missed
+
+
+def live_label(name: str, summary: LiveSummary) -> str:
+    return labelled(name, marks(summary) + ["incomplete"] * bool(_lacking(summary)))
+
+
+def live_counts(summary: LiveSummary) -> str:
+    return f"{summary.planned} planned, {summary.timed} timed, {summary.missed} missed"
+
+
+def live_caveats(summary: LiveSummary) -> Iterator[str]:
+    if lacking := _lacking(summary):
+        yield f"{lacking} of {summary.planned} cut-ins have no row, so the scores may still change."
+    if unknown := summary.by_type.get(UNKNOWN_TYPE):
+        yield (
+            f"{unknown.timed} timed cut-ins are of unknown type, and may be backchannels. They "
+            "count in neither the overall stop rate nor the false-stop rate."
+        )
+    if summary.timed_by_loudness:
+        yield (
+            f"{summary.timed_by_loudness} of {summary.timed} cut-ins were timed by loudness alone, "
+            "so noise on the line may have been taken for speech."
+        )
+    if summary.estimated_cost_usd:
+        estimated = dollars(summary.estimated_cost_usd)
+        yield f"{estimated} of the cost is estimated: some calls reported no usage."
+
+
+def _cell(estimate: Estimate) -> str:
+    return interval(estimate, ".2f")
+
+
+def _side_by_side(summaries: Mapping[str, LiveSummary]) -> Grid:
+    runs = summaries.values()
+    rates = [
+        [title, *(_cell(getattr(run, metric)) for run in runs)]
+        for metric, title in LIVE_TITLES.items()
+        if metric not in TIMES
+    ]
+    times = []
+    for metric in TIMES:
+        title, each = LIVE_TITLES[metric], [getattr(run, metric) for run in runs]
+        times.append([f"{title} p50, s", *map(_cell, each)])
+        times.append([f"{title} p90, s", *(number(seconds.p90, ".2f") for seconds in each)])
+    totals = [
+        ["Timed / planned", *(f"{run.timed} / {run.planned}" for run in runs)],
+        ["Cost", *(dollars(run.cost_usd) for run in runs)],
+    ]
+    return Grid(["", *(live_label(*each) for each in summaries.items())], [rates, times, totals])
+
+
+def _by_type(summary: LiveSummary) -> Grid:
+    rows = [
+        [
+            kind,
+            str(each.timed),
+            _cell(each.false_stop_rate if kind == BACKCHANNEL else each.stop_rate),
+            *(
+                "-" if score.value is None else f"{score.value:.2f}"
+                for score in (
+                    each.paused_rate,
+                    each.mute_rate,
+                    each.missed_rate,
+                    each.stop_s,
+                    each.response_gap_s,
+                )
+            ),
+        ]
+        for kind, each in summary.by_type.items()
+    ]
+    headings = ["type", "timed", "stopped", "paused", "mute", "missed", "stop, s", "gap, s"]
+    # Apart, because a high share is good in one section and bad in the other.
+    sections = [[row for row in rows if (row[0] == BACKCHANNEL) == last] for last in (False, True)]
+    return Grid(headings, sections)
+
+
+def live_csv(summaries: Mapping[str, LiveSummary]) -> str:
+    """A line for each agent, and for each of its types."""
+    lines = []
+    for name, summary in summaries.items():
+        of_run = {key: getattr(summary, key) for key in ("planned", "simulated", "shard", "ci")}
+        of_run |= asdict(summary.line or Line())
+        totals = ("timed_by_loudness", "cost_usd", "estimated_cost_usd")
+        whole = of_run | {key: getattr(summary, key) for key in totals}
+        lines.append({"model": name, "group": "all", "part": "", **_flat(summary), **whole})
+        for kind, scores in summary.by_type.items():
+            lines.append({"model": name, "group": "type", "part": kind, **_flat(scores), **of_run})
+    return as_csv([lines[0], *([line.get(column) for column in lines[0]] for line in lines)])
+
+
+def _flat(scores: LiveScores) -> dict[str, object]:
+    line: dict[str, object] = {}
+    for name in (each.name for each in fields(LiveScores)):
+        score = getattr(scores, name)
+        parts = asdict(score) if isinstance(score, Estimate) else {"value": score}
+        line |= {f"{name}_{part}".removesuffix("_value"): value for part, value in parts.items()}
+    return line
