@@ -57,8 +57,8 @@ PAUSE_S = 0.1  # silence on each side of a sentence
 GAIN = 0.8  # Piper normalises to full scale, which would clip after resampling and encoding
 COMPRESSION_LEVEL = 0.93  # about 24 kbit/s
 FRAME = RATE // 100
-QUIET_DB = -14  # against the whole clip's level
-KEPT_QUIET_FRAMES = 2
+QUIET_DB = -16  # against the whole clip's level
+KEPT_QUIET_FRAMES = 1
 MIN_CLIP_S = 0.3
 MAX_INTERRUPTIONS_S = 24.0  # per conversation: the demo streams these turns in real time
 MAX_TOTAL_BYTES = 1_500_000
@@ -113,12 +113,14 @@ def load_voice(voice: str, threads: int) -> PiperVoice:
 def without_pauses(samples: np.ndarray) -> np.ndarray:
     """Speech that is audible throughout, so that wherever it is cut, the cut can be timed."""
     frames = samples[: len(samples) // FRAME * FRAME].reshape(-1, FRAME)
-    power = np.mean(frames**2, axis=1)
+    # A telephone loses most of an "s", so only what it carries counts.
+    by_phone = soxr.resample(frames.ravel(), RATE, RATE // 2).reshape(len(frames), -1)
+    power = np.mean(by_phone**2, axis=1)
     loud = np.flatnonzero(power > power.mean() * 10 ** (QUIET_DB / 10))
     kept = np.unique(loud[:, None] + np.arange(KEPT_QUIET_FRAMES + 1))
     kept = kept[kept <= loud[-1]]
     # Soft sounds are raised too, which halves each frame's distance in decibels from the mean.
-    gains = np.minimum((power.mean() / power[kept]) ** 0.25, 4)
+    gains = np.minimum((power.mean() / power[kept]) ** 0.25, 2)
     places = np.arange(len(kept) * FRAME) / FRAME - 0.5
     level = frames[kept].ravel() * np.interp(places, np.arange(len(kept)), gains)
     return level * GAIN / np.abs(level).max()

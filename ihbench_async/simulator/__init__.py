@@ -2,6 +2,8 @@
 
 from .call_log import Call, Counters
 from .context import Context, Turn
+from .duplex.agent import DUPLEX_AGENTS
+from .duplex.record import LiveCall
 from .faults import Fault
 from .quirks import Quirk
 from .server import Simulator, serve
@@ -10,10 +12,12 @@ from .streams import StreamedTurn
 from .tools import Tool, ToolCall, ToolUse
 
 __all__ = [
+    "DUPLEX_AGENTS",
     "Call",
     "Context",
     "Counters",
     "Fault",
+    "LiveCall",
     "Quirk",
     "Settings",
     "Simulator",

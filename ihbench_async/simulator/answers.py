@@ -67,9 +67,12 @@ class Answer:
     spoken: bool
     thinking_tokens: int
     tool_calls: tuple[ToolCall, ...] = ()
+    audio_s: float | None = None  # of a duplex agent's speech, which is not the tone
 
     @property
     def audio_tokens(self) -> int:
+        if self.audio_s is not None:
+            return round(self.audio_s * OUTPUT_TOKENS_PER_AUDIO_S)
         return _audio_tokens(self.text) if self.spoken else 0
 
     @property

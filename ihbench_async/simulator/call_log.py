@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 
 from .context import Context, Turn
+from .duplex.record import LiveCall
 from .refusals import Json
 from .streams import AudioBuffer, StreamedTurn, StreamTotals
 from .tools import Tool, ToolCall
@@ -21,6 +22,8 @@ class Protocol(StrEnum):
     VLLM = "vllm"
     GEMINI = "gemini"
     LIVE = "gemini-live"
+    TWILIO = "twilio"
+    PCM = "pcm-socket"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -65,6 +68,7 @@ class Counters:
     peak_replies: int = 0
     verdicts_in_flight: int = 0
     peak_verdicts: int = 0
+    live_calls: int = 0
     requests: int = 0
     replies: int = 0
     verdicts: int = 0
@@ -94,6 +98,7 @@ class CallLog:
             peak_verdicts=now.verdicts_in_flight,
         )
         self.calls: list[Call] = []
+        self.live_calls: list[LiveCall] = []
         self.streams: list[StreamedTurn] = []
         self.refusals: list[str] = []
         self._stream_totals = StreamTotals()
@@ -102,6 +107,11 @@ class CallLog:
         self.counters.requests += 1
         if self._record:
             self.calls.append(call)
+
+    def add_live_call(self, call: LiveCall) -> None:
+        self.counters.live_calls += 1
+        if self._record:
+            self.live_calls.append(call)
 
     def add_refusal(self, message: str, *, throttled: bool) -> None:
         self.counters.refusals += 1

@@ -31,6 +31,7 @@ class Provider:
         self.call_log = CallLog(record=settings.record)
         self.faults = FaultPlan(settings.fault_rate, settings.faults, settings.seed)
         self.sessions: set[int] = set()  # the Realtime sockets that have been let in
+        self.webhook_forms: dict[str, dict[str, str]] = {}  # until their streams start
         self._quotas: dict[str, Quota] = {}
 
     def has(self, quirk: Quirk) -> bool:
@@ -89,6 +90,26 @@ class Provider:
         call.reply, call.tool_calls = answer.text, answer.tool_calls
         if answer.ending is Ending.BROKEN:
             call.outcome = answer.ending.value
+        return answer
+
+    def spoken_turn(self, call: Call, words: str, seconds: float) -> Answer:
+        """Charge for a duplex agent's turn. It is paid for in full, even if it is stopped."""
+        self.call_log.add_call(call)
+        answer = Answer(call, words, Ending.COMPLETED, None, True, 0, audio_s=seconds)
+        try:
+            self.quota(call.model).charge(call.context.tokens + answer.tokens, call.at)
+        except Refusal as refusal:
+            call.outcome = refusal.cause.value
+            raise
+        call.reply, call.input_tokens, call.output_tokens = (
+            words,
+            call.context.tokens,
+            answer.tokens,
+        )
+        counters = self.call_log.counters
+        counters.replies += 1
+        counters.input_tokens += call.input_tokens
+        counters.output_tokens += call.output_tokens
         return answer
 
     @contextmanager

@@ -10,14 +10,16 @@ from aiohttp import web
 from .azure import AzureChat, AzureSpeech
 from .call_log import Call, Counters
 from .chat import Chat, VllmChat
+from .duplex.gemini import DuplexLive
+from .duplex.pcm import PcmSession
+from .duplex.realtime import DuplexAzure, DuplexRealtime, DuplexXai
+from .duplex.record import LiveCall
+from .duplex.twilio import TwilioSession, VoiceWebhook
 from .exchange import respond
 from .faults import Fault, Injection
 from .gemini.generate import GeminiChat, GenerateContent
-from .gemini.live import LiveSession
 from .provider import Provider
-from .realtime.dialects import AzureSession, HiggsSession
-from .realtime.session import RealtimeSession
-from .realtime.xai import XaiSession
+from .realtime.dialects import HiggsSession
 from .refusals import Json
 from .settings import Settings
 from .sockets import Session
@@ -27,16 +29,19 @@ from .streams import StreamedTurn
 HOST = "127.0.0.1"
 MARK_HEADER = "x-ihbench-simulated"
 
-Route = Callable[[Provider, web.Request], Session | Chat | GenerateContent]
+Route = Callable[[Provider, web.Request], Session | Chat | GenerateContent | VoiceWebhook]
 
 _VERSION = "{version:v1|v1alpha|v1beta}"
 _LIVE_PATH = f"/ws/google.ai.generativelanguage.{_VERSION}.GenerativeService.BidiGenerateContent"
 _ROUTES: list[tuple[str, str, Route]] = [
-    ("GET", "/v1/realtime", RealtimeSession),
-    ("GET", "/openai/v1/realtime", AzureSession),
+    ("GET", "/v1/realtime", DuplexRealtime),
+    ("GET", "/openai/v1/realtime", DuplexAzure),
     ("GET", "/higgs/v1/realtime", HiggsSession),
-    ("GET", "/xai/v1/realtime", XaiSession),
-    ("GET", _LIVE_PATH, LiveSession),
+    ("GET", "/xai/v1/realtime", DuplexXai),
+    ("GET", _LIVE_PATH, DuplexLive),
+    ("GET", "/twilio/{agent}", TwilioSession),
+    ("POST", "/twilio/{agent}/voice", VoiceWebhook),
+    ("GET", "/pcm/{agent}", PcmSession),
     ("POST", "/v1/chat/completions", Chat),
     ("POST", "/chat/completions", Chat),
     ("POST", "/v1/audio/speech", Speech),
@@ -59,6 +64,11 @@ class Simulator:
     @property
     def calls(self) -> list[Call]:
         return self._provider.call_log.calls
+
+    @property
+    def live_calls(self) -> list[LiveCall]:
+        """Each call to a duplex agent."""
+        return self._provider.call_log.live_calls
 
     @property
     def streams(self) -> list[StreamedTurn]:

@@ -1,8 +1,10 @@
 """Everything that can be configured about the simulated provider."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Literal, get_args
 
 from .agents import AGENTS, Agent
 from .author import Editor
@@ -10,6 +12,9 @@ from .faults import RECOVERABLE, Fault
 from .quirks import Quirk
 
 OutOfBand = Literal["honoured", "kept", "kept-quietly"]
+Delivery = Literal["burst", "realtime", "realtime-no-flush"]
+
+LONGEST_TURN_S = 600
 
 _POSITIVE = (
     "context_tokens",
@@ -27,6 +32,8 @@ _NOT_NEGATIVE = (
     "turn_complete_s",
     "pong_s",
     "max_audio_clips",
+    "stop_s",
+    "response_gap_s",
 )
 
 
@@ -44,6 +51,15 @@ class Settings:
     verdict_s: float = 0.0
     turn_complete_s: float = 0.0  # Gemini Live's lag after generationComplete
     pong_s: float = 0.0
+
+    # Duplex agents. The times are those of the audio as the client plays it.
+    stop_s: float = 0.4  # from the caller's first voiced frame
+    response_gap_s: float = 1.2  # from its last; a shorter pause doesn't end the caller's turn
+    turn_s: float = 6.0
+    delivery: Delivery = "burst"
+    agent_noise_snr_db: float | None = None
+    greets: bool = True  # on Twilio and the PCM socket
+    backchannels: Collection[Path] | None = None  # that `yields` knows; None for the sample's
 
     api_key: str | None = None  # None accepts any key
     models: Collection[str] | None = None  # None accepts any model
@@ -76,6 +92,14 @@ class Settings:
             raise ValueError(f"unknown quirk {unknown[0]!r}; choose from {', '.join(Quirk)}")
         if self.out_of_band not in ("honoured", "kept", "kept-quietly"):
             raise ValueError("out_of_band must be honoured, kept or kept-quietly")
+        if self.delivery not in get_args(Delivery):
+            raise ValueError("delivery must be burst, realtime or realtime-no-flush")
+        if not 0 < self.turn_s <= LONGEST_TURN_S:
+            raise ValueError(f"turn_s must be positive, and at most {LONGEST_TURN_S}")
+        if not -100 <= (self.agent_noise_snr_db or 0) <= 100:
+            raise ValueError("agent_noise_snr_db must be between -100 and 100")
+        if not math.isfinite(self.stop_s + self.response_gap_s):
+            raise ValueError("stop_s and response_gap_s must be finite")
         if not 0 <= self.fault_rate <= 1:
             raise ValueError("fault_rate must be between 0 and 1")
         for name in _POSITIVE:

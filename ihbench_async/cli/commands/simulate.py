@@ -19,6 +19,10 @@ def _latency(help: str) -> Any:
     return _in_panel("Latency", help)
 
 
+def _duplex(help: str, *names: str) -> Any:
+    return _in_panel("Duplex agents, for live calls", help, *names)
+
+
 def _quota(help: str, *names: str) -> Any:
     return _in_panel("Quotas, for each model", help, *names)
 
@@ -46,6 +50,16 @@ def simulate(
     verdict_s: Annotated[float, _latency("Seconds to a verdict.")] = 0.0,
     turn_complete_s: Annotated[float, _latency("Gemini Live's lag before turnComplete.")] = 0.0,
     pong_s: Annotated[float, _latency("Seconds to answer a ping.")] = 0.0,
+    stop_s: Annotated[float, _duplex("Seconds from a cut-in to the agent's silence.")] = 0.4,
+    response_gap_s: Annotated[float, _duplex("Seconds from the caller's end to the answer.")] = 1.2,
+    turn_s: Annotated[float, _duplex("Seconds that each of the agent's turns lasts.")] = 6.0,
+    delivery: Annotated[
+        str, _duplex("How audio is sent: burst, realtime or realtime-no-flush.")
+    ] = "burst",
+    agent_noise_snr_db: Annotated[
+        float | None, _duplex("Add noise this many decibels below the agent's speech.")
+    ] = None,
+    greets: Annotated[bool, _duplex("Speak first, on Twilio and the PCM socket.")] = True,
     requests_per_minute: Annotated[int | None, _quota("Requests a minute.")] = None,
     tokens_per_minute: Annotated[int | None, _quota("Input and output tokens a minute.")] = None,
     requests_per_day: Annotated[int | None, _quota("Requests until a restart.")] = None,

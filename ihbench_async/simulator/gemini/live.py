@@ -6,7 +6,7 @@ from typing import NoReturn
 from aiohttp import WSMsgType, web
 
 from ..answers import PREAMBLE, Answer, Ending, Output, pieces
-from ..audio import OUTPUT_RATE, check_raw, speech_base64
+from ..audio import OUTPUT_RATE, AudioFormat, check_raw, speech_base64
 from ..call_log import Call, Protocol
 from ..context import Context, Turn
 from ..faults import Fault
@@ -83,11 +83,14 @@ class LiveSession(Session):
         try:
             await self._handle(wire.camel_cased(parse_object(raw)))
         except Refusal as refusal:
-            self.provider.note(refusal)
-            if refusal.cause is Cause.UNAVAILABLE:
-                raise Hangup(1008, _ABORTED) from refusal
-            code = _CLOSE_CODES.get(refusal.cause, 1007)
-            raise Hangup(code, wire.error(refusal)["message"]) from refusal
+            self.turn_away(refusal)
+
+    def turn_away(self, refusal: Refusal) -> NoReturn:
+        self.provider.note(refusal)
+        if refusal.cause is Cause.UNAVAILABLE:
+            raise Hangup(1008, _ABORTED) from refusal
+        code = _CLOSE_CODES.get(refusal.cause, 1007)
+        raise Hangup(code, wire.error(refusal)["message"]) from refusal
 
     async def _handle(self, message: Json) -> None:
         expected = ("clientContent", "realtimeInput", "toolResponse") if self.model else ("setup",)
@@ -182,12 +185,10 @@ class LiveSession(Session):
             self._end_activity(self._activity)
 
     def _take_audio(self, blob: object) -> None:
-        mime_type, samples = wire.read_blob(blob, "realtimeInput.audio")
-        if (form := wire.pcm_format(mime_type)) is None:
-            raise invalid(f"Invalid argument: realtime audio must be audio/pcm, not {mime_type}.")
+        samples, form = read_audio(blob)
         if self._activity is None:
             raise invalid("Invalid argument: audio came before activityStart.")
-        self._activity.append(check_raw(samples, form, "realtimeInput.audio"), form)
+        self._activity.append(samples, form)
         if self._detects_activity and self._activity.speech_ended(samples, form):
             self._end_activity(self._activity)
 
@@ -197,17 +198,19 @@ class LiveSession(Session):
         self._activity, self._activity_text = None, ""
         self._ask()
 
-    def _ask(self) -> None:
-        self.note_request()
-        call = Call(
+    def _call(self) -> Call:
+        return Call(
             protocol=self.protocol,
             model=self.model,
             context=Context(self._instructions, tuple(self._turns), self._tools),
             settings=self._setup,
             socket=self.number,
         )
+
+    def _ask(self) -> None:
+        self.note_request()
         forced = Fault.RESPONSE_REJECTED if self._rejects else None
-        answer = self.provider.answer(call, self._output, forced)
+        answer = self.provider.answer(self._call(), self._output, forced)
         self._rejects = answer.fault is Fault.RESPONSE_REJECTED
         self._waiting = list(answer.tool_calls)
         if answer.text or answer.tool_calls:
@@ -291,6 +294,17 @@ class LiveSession(Session):
         await self.send(message, WSMsgType.BINARY)
 
 
+def read_audio(blob: object) -> tuple[bytes, AudioFormat]:
+    mime_type, samples = wire.read_blob(blob, "realtimeInput.audio")
+    if (form := wire.pcm_format(mime_type)) is None:
+        raise invalid(f"Invalid argument: realtime audio must be audio/pcm, not {mime_type}.")
+    return check_raw(samples, form, "realtimeInput.audio"), form
+
+
 def _speech(text: str) -> Json:
-    blob = {"mimeType": f"audio/pcm;rate={OUTPUT_RATE}", "data": speech_base64(text)}
+    return model_audio(speech_base64(text))
+
+
+def model_audio(encoded: str) -> Json:
+    blob = {"mimeType": f"audio/pcm;rate={OUTPUT_RATE}", "data": encoded}
     return {"modelTurn": {"role": "model", "parts": [{"inlineData": blob}]}}

@@ -1,6 +1,7 @@
 """The events of one Realtime response."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 from ..answers import PREAMBLE, Answer, Ending, pieces
 from ..audio import speech_base64, spoken_s
@@ -29,6 +30,19 @@ _INCOMPLETE = {
     Ending.BLOCKED: "content_filter",
     Ending.FILTERED: "content_filter",
 }
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """An assistant's message that has been opened, and where it stands."""
+
+    item: Item
+    text: str
+    spoken: bool
+    phase: Json
+    after: str | None  # the id of the item before it
+    in_response: Json
+    place: Json
 
 
 class Response:
@@ -98,31 +112,41 @@ class Response:
         else:
             await self.end("completed", answer)
 
-    async def _message(
-        self, answer: Answer, text: str, timetable: Timetable | None, phase: Json
-    ) -> None:
-        kind, key = ("audio", "transcript") if answer.spoken else ("text", "text")
+    async def open_message(self, text: str, *, spoken: bool, phase: Json | None = None) -> Message:
+        kind, key = ("audio", "transcript") if spoken else ("text", "text")
         item = Item(
             new_id("item"), Turn("assistant", text), [{"type": f"output_{kind}", key: text}]
         )
-        item.spoken_s = spoken_s(text) if answer.spoken else 0.0
         previous = self._history.insert(item) if self._history else None
         in_response = {"response_id": self.id, "output_index": len(self._output)}
-        in_item = {**in_response, "item_id": item.id, "content_index": 0}
+        place = {**in_response, "item_id": item.id, "content_index": 0}
 
-        opened = item.shown("in_progress") | phase
+        opened = item.shown("in_progress") | (phase or {})
         await self._emit("response.output_item.added", **in_response, item=opened)
         if self._announced:
             await self._emit("conversation.item.added", previous_item_id=previous, item=opened)
-        await self._emit("response.content_part.added", **in_item, part={"type": kind, key: ""})
-        await self._deltas(answer, text, timetable, in_item)
+        await self._emit("response.content_part.added", **place, part={"type": kind, key: ""})
+        return Message(item, text, spoken, phase or {}, previous, in_response, place)
 
-        closed = item.shown("incomplete" if answer.ending in _INCOMPLETE else "completed") | phase
+    async def close_message(self, message: Message, *, is_whole: bool) -> None:
+        await self._close_item(self._closing(message, is_whole), None)
+
+    def _closing(self, message: Message, is_whole: bool) -> dict[str, Json]:
+        closed = message.item.shown("completed" if is_whole else "incomplete") | message.phase
         self._output.append(closed)
-        closing = _part_endings(text, answer.spoken, in_item)
+        events = _part_endings(message.text, message.spoken, message.place)
         if self._announced:
-            closing["conversation.item.done"] = {"previous_item_id": previous, "item": closed}
-        closing["response.output_item.done"] = {**in_response, "item": closed}
+            events["conversation.item.done"] = {"previous_item_id": message.after, "item": closed}
+        events["response.output_item.done"] = {**message.in_response, "item": closed}
+        return events
+
+    async def _message(
+        self, answer: Answer, text: str, timetable: Timetable | None, phase: Json
+    ) -> None:
+        message = await self.open_message(text, spoken=answer.spoken, phase=phase)
+        message.item.spoken_s = spoken_s(text) if answer.spoken else 0.0
+        await self._deltas(answer, text, timetable, message.place)
+        closing = self._closing(message, answer.ending not in _INCOMPLETE)
         if timetable and answer.tool_calls and answer.call.protocol in _CLOSES_WORDS:
             self._unclosed = closing
         else:

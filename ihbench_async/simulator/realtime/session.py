@@ -213,7 +213,9 @@ class RealtimeSession(Session):
             message = f"'audio' is too long: it may have {self.max_append_chars} characters."
             raise invalid(message, "audio", "string_above_max_length")
         form = self._audio_format
-        samples = check_raw(decode_base64(encoded, "audio"), form, "audio")
+        await self.take_audio(check_raw(decode_base64(encoded, "audio"), form, "audio"), form)
+
+    async def take_audio(self, samples: bytes, form: AudioFormat) -> None:
         if not self._buffer.seconds:
             self.note_upload()
         self._buffer.append(samples, form)
