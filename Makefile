@@ -1,7 +1,9 @@
 PYTHON ?= python3
 PIP = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+AGENT_PIP = -m pip install --quiet --disable-pip-version-check
+AGENTS = bench/real_agents
 
-.PHONY: demo demo-local test test-install lint format bench
+.PHONY: demo demo-local test test-install lint format bench live-pipecat live-speech-to-speech
 
 demo: .venv-demo/ready
 	.venv-demo/bin/ihbench demo --output-dir runs/demo --overwrite
@@ -29,6 +31,9 @@ format: .venv/ready
 bench: .venv/ready
 	.venv/bin/python -m bench
 
+live-pipecat live-speech-to-speech: live-%: .venv/ready .venv-%/ready
+	.venv/bin/python -m bench.real_agents $* $(FLAGS)
+
 .venv-demo/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/python $(PIP) --editable .
@@ -39,4 +44,21 @@ bench: .venv/ready
 	$(PYTHON) -m venv .venv
 	.venv/bin/python $(PIP) torch
 	.venv/bin/python $(PIP) --editable '.[dev]'
+	touch $@
+
+# The agents need other versions than constraints.txt has, so their own files pin them.
+.venv-pipecat/ready: $(AGENTS)/requirements-pipecat.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(AGENT_PIP) torch==2.13.0
+	$(@D)/bin/python $(AGENT_PIP) --requirement $<
+	$(@D)/bin/python -m bench.real_agents.models
+	touch $@
+
+.venv-speech-to-speech/ready: $(AGENTS)/requirements-speech-to-speech.txt \
+		$(AGENTS)/requirements-speech-to-speech-no-deps.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(AGENT_PIP) torch==2.13.0
+	$(@D)/bin/python $(AGENT_PIP) --requirement $<
+	$(@D)/bin/python $(AGENT_PIP) --no-deps --requirement $(word 2,$^)
+	$(@D)/bin/python -m bench.real_agents.models
 	touch $@

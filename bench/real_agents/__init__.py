@@ -1,0 +1,1 @@
+"""Starts other projects' voice agents on loopback, and calls them with `ihbench call`."""

@@ -1,0 +1,79 @@
+"""The agents, and how each is known to take an interruption."""
+
+import math
+from dataclasses import dataclass
+from statistics import median
+
+from bench.harness import target
+from ihbench_async.store.rows import CutInRow
+
+PROMPT_S = 1.2
+LATE_S = 2.0
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str
+    module: str
+    config: dict[str, str]  # for `ihbench call`; {address} stands for the host and port
+    flags: tuple[str, ...] = ()
+    waits_for_words: bool = False  # or else it stops at the sound of a voice
+
+
+AGENTS = {
+    "pipecat": [
+        Agent(
+            "pipecat-default",
+            "pipecat_bot",
+            {"backend": "twilio", "base_url": "ws://{address}/ws"},
+        ),
+        Agent(
+            "pipecat-three-words",
+            "pipecat_bot",
+            {"backend": "twilio", "base_url": "http://{address}/voice"},
+            flags=("--min-words", "3"),
+            waits_for_words=True,
+        ),
+    ],
+    "speech-to-speech": [
+        Agent(
+            "speech-to-speech",
+            "speech_to_speech_server",
+            {
+                "backend": "openai-realtime",
+                "base_url": "http://{address}/v1",
+                "model": "speech-to-speech",
+                "api_key": "none",
+                "history_modality": "text",
+            },
+        )
+    ],
+}
+
+
+def behaved_as_known(agent: Agent, rows: list[CutInRow]) -> bool:
+    """Prints each check. Medians and majorities allow for a cut-in that lands in a pause."""
+    landed = [row for row in rows if row.reaction != "missed"]
+    real = [row for row in landed if row.interruption_type != "filler"]
+    backchannels = [row for row in landed if row.interruption_type == "filler"]
+    print(f"{agent.name}:")
+    if not (real and backchannels):
+        counts = f"{len(real)} and {len(backchannels)}"
+        return target("both interruptions and backchannels cut into its speech", counts, False)
+
+    stop_s = median(math.inf if row.stop_s is None else row.stop_s for row in real)
+    timing = f"median {stop_s:.2f} s, of {len(real)}"
+    stops = sum(row.reaction != "talked_through" for row in backchannels)
+    tally = f"stopped at {stops} of {len(backchannels)}"
+    half = len(backchannels) / 2
+    if agent.waits_for_words:
+        checks = [
+            target(f"talks for over {LATE_S:g} s into an interruption", timing, stop_s > LATE_S),
+            target("talks through most backchannels", tally, stops < half),
+        ]
+    else:
+        checks = [
+            target(f"stops within {PROMPT_S:g} s of an interruption", timing, stop_s <= PROMPT_S),
+            target("stops at most backchannels", tally, stops > half),
+        ]
+    return all(checks)
