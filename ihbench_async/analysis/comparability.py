@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
-from ihbench_async.analysis.conditions import is_rq_only, line_of
+from ihbench_async.analysis.conditions import Run, is_rq_only, line_of
 from ihbench_async.config.secrets import same_setting
 from ihbench_async.errors import UsageError
+from ihbench_async.store.live_run import LiveRun
 from ihbench_async.store.manifest import Manifest
 from ihbench_async.store.results import Results
 
-Check = Callable[[Results, Results], Iterator[str]]
+R = TypeVar("R", Results, LiveRun)
 
 _JUDGE_SETTINGS = ("model", "reasoning_effort", "temperature")
 _DATA_DIGESTS = {
@@ -27,7 +29,7 @@ _AGENT_SETTINGS = {
 _SAMPLES_NAMED = 3
 
 
-def samples_of(results: Results) -> set[str]:
+def samples_of(results: Run) -> set[str]:
     return {sample_id for sample_id, _ in results.planned_in_all_shards}
 
 
@@ -61,8 +63,8 @@ def _judge_mismatches(first: Results, second: Results) -> Iterator[str]:
         yield "the judge prompts differ"
 
 
-def data_mismatches(first: Results, second: Results, *, shared: bool = False) -> Iterator[str]:
-    """In what the judges were asked about."""
+def data_mismatches(first: R, second: R, *, shared: bool = False) -> Iterator[str]:
+    """In the samples, and in what the judges were asked about them."""
     places = {row.sample_id: (row.conversation_id, row.interruption_type) for row in first.rows}
     for row in second.rows:
         place = (row.conversation_id, row.interruption_type)
@@ -73,9 +75,11 @@ def data_mismatches(first: Results, second: Results, *, shared: bool = False) ->
         return
     ours, theirs = samples_of(first), samples_of(second)
     by_sample = shared or ours == theirs
-    parts = {"dataset": ["dataset"], "rubrics": ["rq_criteria"]}
-    if not (is_rq_only(first) or is_rq_only(second)):
-        parts |= {"rubrics": ["rq_criteria", "tf_criteria"], "baseline": ["baseline"]}
+    parts = {"dataset": ["dataset"]}
+    if isinstance(first, Results):
+        parts["rubrics"] = ["rq_criteria"]
+        if not (is_rq_only(first) or is_rq_only(second)):
+            parts |= {"rubrics": ["rq_criteria", "tf_criteria"], "baseline": ["baseline"]}
     for key, names in parts.items():
         changed = _changed(first.manifest, second.manifest, names, ours & theirs)
         if by_sample and changed is not None:
@@ -105,7 +109,7 @@ def _listed(samples: Sequence[str]) -> str:
     return ", ".join(samples[:_SAMPLES_NAMED]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def input_changes(first: Results, second: Results) -> Iterator[str]:
+def input_changes(first: Run, second: Run) -> Iterator[str]:
     """In what only the agent was given. To a gate, this may be the very change under test."""
     ours, theirs = first.model_settings, second.model_settings
     for key, text in _INPUT_DIGESTS.items():
@@ -121,19 +125,23 @@ def input_changes(first: Results, second: Results) -> Iterator[str]:
         )
 
 
-def differ_in_input(first: Results, second: Results, part: str) -> bool | None:
+def differ_in_input(first: Run, second: Run, part: str) -> bool | None:
     """In `system_prompts` or `audio`, on the samples that both have. None if it can't be told."""
     ours, theirs = first.model_settings, second.model_settings
     if len({ours.get(part), theirs.get(part)} - {None}) < 2:
         return False
     samples = samples_of(first) & samples_of(second)
-    changed = _changed(first.responses_manifest, second.responses_manifest, [part], samples)
+    changed = _changed(_agent_manifest(first), _agent_manifest(second), [part], samples)
     if changed is not None:
         return bool(changed)
     return True if ours.get("dataset") == theirs.get("dataset") else None
 
 
-def line_changes(first: Results, second: Results) -> Iterator[str]:
+def _agent_manifest(run: Run) -> Manifest | None:
+    return run.responses_manifest if isinstance(run, Results) else run.manifest
+
+
+def line_changes(first: Run, second: Run) -> Iterator[str]:
     """In what was done to the caller's audio. This too may be the change under test."""
     lines = line_of(first), line_of(second)
     noises = {results.model_settings.get("noise_digest") for results in (first, second)}
@@ -162,8 +170,32 @@ def doubts(first: Results, second: Results) -> Iterator[str]:
         yield "The protocols differ, and with them the A/B order in odd epochs."
 
 
+def live_mismatches(first: LiveRun, second: LiveRun, *, shared: bool = False) -> Iterator[str]:
+    """What would move live scores even if the agent were the same."""
+    if first.rows and second.rows and first.simulated != second.simulated:
+        yield "only one side is simulated"
+    ours, theirs = (
+        {row.voice_activity or "loudness" for row in run.rows if row.reaction != "missed"}
+        for run in (first, second)
+    )
+    if ours and theirs and ours != theirs:
+        names = (", ".join(sorted(each)) for each in (ours, theirs))
+        yield f"speech was found in different ways: by {'; and by '.join(names)}"
+    yield from data_mismatches(first, second, shared=shared)
+
+
+def live_doubts(first: LiveRun, second: LiveRun) -> Iterator[str]:
+    for text in (*input_changes(first, second), *line_changes(first, second)):
+        yield f"{text[0].upper()}{text[1:]}."
+    ours, theirs = (run.model_settings.get("backend") for run in (first, second))
+    if not (first.manifest and second.manifest):
+        yield "A side has no manifest, so its dataset and clips could not be checked."
+    elif ours != theirs:
+        yield f"The backends differ: {ours} and {theirs}."
+
+
 def require_comparable(
-    first: Results, second: Results, *checks: Check, force: bool, advice: str = ""
+    first: R, second: R, *checks: Callable[[R, R], Iterator[str]], force: bool, advice: str = ""
 ) -> list[str]:
     """Raises `UsageError` for what `checks` find; or, with `force`, returns a warning of each."""
     both = f"{first.path} and {second.path}"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ihbench_async.analysis.comparability import samples_of
+from ihbench_async.analysis.conditions import Run, finished_keys
 from ihbench_async.analysis.data_needed import conversations_to_decide, epochs_to_decide
 from ihbench_async.analysis.differences import Difference, Means, difference, differences_by_type
 from ihbench_async.analysis.estimates import Estimate, SampleId, sample_means
@@ -80,7 +81,7 @@ def compare_results(
     corrected = type_differences(paired, types, corrected=True)
     fallen = fallen_types(corrected, margin)
     sides = {"base": (base, candidate), "candidate": (candidate, base)}
-    missing = {side: _missing(*pair, shared=shared) for side, pair in sides.items()}
+    missing = {side: missing_rows(*pair, shared=shared) for side, pair in sides.items()}
     verdict: Decision = "incomplete"
     if max(missing.values()) <= allow_missing and any(each.n for each in gated.values()):
         verdict = decide(gated.values(), margin, fallen if by_type else ())
@@ -101,7 +102,7 @@ def compare_results(
         by_type_corrected=corrected,
         fallen_types=fallen,
         improved=[] if verdict == "incomplete" else improvements(gated, corrected),
-        flipped=sorted(_flips(paired, types), key=lambda flip: flip.candidate - flip.base),
+        flipped=sorted(flips(paired, types), key=lambda flip: flip.candidate - flip.base),
         unshared={side: len(samples_of(a) - samples_of(b)) for side, (a, b) in sides.items()},
         shared_only=shared,
     )
@@ -155,7 +156,7 @@ def _changes(
     ]
 
 
-def _flips(paired: Paired, types: Types) -> Iterator[Flip]:
+def flips(paired: Paired, types: Types) -> Iterator[Flip]:
     kinds = {sample: kind for kind, samples in types.items() for sample in samples}
     for metric, (base, candidate) in paired.items():
         for sample, before in base.items():
@@ -167,7 +168,7 @@ def _flips(paired: Paired, types: Types) -> Iterator[Flip]:
                 )
 
 
-def _missing(side: Results, other: Results, *, shared: bool) -> int:
+def missing_rows(side: Run, other: Run, *, shared: bool) -> int:
     """Rows that `side` planned or that `other` shows it should have. Fewer epochs are no lack."""
     planned, samples = side.planned_in_all_shards, samples_of(side)
     epochs = {epoch for _, epoch in planned} or {0}
@@ -178,4 +179,4 @@ def _missing(side: Results, other: Results, *, shared: bool) -> int:
     if shared:
         both = samples & samples_of(other)
         expected = {key for key in expected if key[0] in both}
-    return len(expected - {row.key for row in side.rows if row.judged})
+    return len(expected - finished_keys(side))

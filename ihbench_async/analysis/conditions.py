@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 
 from ihbench_async.store.live_run import LiveRun
 from ihbench_async.store.results import Results
+from ihbench_async.store.rows import CutInRow, Key
 
 Run = Results | LiveRun
 
@@ -33,6 +34,10 @@ def line_of(results: Run) -> Line | None:
     line = Line(**{each.name: results.model_settings.get(each.name) for each in fields(Line)})
     text_only = isinstance(results, Results) and results.text_only
     return line if str(line) and not text_only else None
+
+
+def finished_keys(run: Run) -> set[Key]:
+    return {row.key for row in run.rows if isinstance(row, CutInRow) or row.judged}
 
 
 def is_rq_only(results: Results) -> bool:

@@ -12,7 +12,7 @@ from ihbench_async.analysis.intervals import cluster_error, t_quantile
 Means = Mapping[SampleId, float]
 
 # The interval's width comes from how the conversations differ, and a handful can agree by luck.
-_FEWEST_CONVERSATIONS = 5
+FEWEST_CONVERSATIONS = 5
 FEW_CONVERSATIONS = 10  # below this, no spread at all is taken for such luck
 # A change that touches 5% of samples is missed by this many of them one time in twenty.
 _FEWEST_UNCHANGED_SAMPLES = 60
@@ -33,8 +33,11 @@ class Difference(Estimate):
     at_least: float | None = None  # with no interval: how much change is sure all the same
 
 
-def difference(base: Means, candidate: Means, *, one_of: int = 1) -> Difference:
-    """The interval is widened so that `one_of` such intervals all hold 95% of the time."""
+def difference(base: Means, candidate: Means, *, one_of: int = 1, most: float = 1.0) -> Difference:
+    """The interval is widened so that `one_of` such intervals all hold 95% of the time.
+
+    `most` is the largest change that there can be.
+    """
     changes = {sample: candidate[sample] - base[sample] for sample in base if sample in candidate}
     if not changes:
         return Difference(no_interval="no sample has a score on both sides")
@@ -43,7 +46,10 @@ def difference(base: Means, candidate: Means, *, one_of: int = 1) -> Difference:
     if not (no_interval := _why_no_interval(clusters)):
         degrees, error = len(clusters) - 1, cluster_error(clusters)
         reach = t_quantile(1 - 0.025 / one_of, degrees) * error
-        low, high = round(max(value - reach, -1.0), DIGITS), round(min(value + reach, 1.0), DIGITS)
+        low, high = (
+            round(max(value - reach, -most), DIGITS),
+            round(min(value + reach, most), DIGITS),
+        )
         # With no spread at all, the data say nothing of how noisy a change would be.
         detectable = round(reach + t_quantile(_POWER, degrees) * error, DIGITS) or None
     return Difference(
@@ -62,7 +68,7 @@ def difference(base: Means, candidate: Means, *, one_of: int = 1) -> Difference:
 
 def _at_least(change: float, count: int, one_of: int) -> float | None:
     """A change in every conversation is as sure as if one of them had not changed."""
-    if count < _FEWEST_CONVERSATIONS:
+    if count < FEWEST_CONVERSATIONS:
         return None
     share = (count - 1 - t_quantile(1 - 0.025 / one_of, count - 1)) / count
     return round(change * max(share, 0), DIGITS)
@@ -83,8 +89,8 @@ def differences_by_type(
 
 def _why_no_interval(clusters: Sequence[Sequence[float]]) -> str | None:
     count, samples = len(clusters), sum(map(len, clusters))
-    if count < _FEWEST_CONVERSATIONS:
-        return f"it takes {_FEWEST_CONVERSATIONS} conversations, and the sides share {count}"
+    if count < FEWEST_CONVERSATIONS:
+        return f"it takes {FEWEST_CONVERSATIONS} conversations, and the sides share {count}"
     changes = {round(fmean(each), DIGITS) for each in clusters}
     if count < FEW_CONVERSATIONS and len(changes) == 1:
         return f"all {count} conversations show the same change, so nothing shows how far it varies"

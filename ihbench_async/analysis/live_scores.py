@@ -83,6 +83,11 @@ def summarize_cut_ins(run: LiveRun, ci: IntervalKind = "cluster") -> LiveSummary
     )
 
 
+def worse_sign(metric: str) -> int:
+    """1 where a higher score is worse, and -1 where a lower one is."""
+    return -1 if metric == "stop_rate" else 1
+
+
 def timed_rows(rows: Iterable[CutInRow]) -> list[CutInRow]:
     return [row for row in rows if row.reaction != "missed"]
 

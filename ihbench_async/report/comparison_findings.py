@@ -7,7 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from ihbench_async.analysis.comparison import Comparison
 from ihbench_async.analysis.differences import FEW_CONVERSATIONS, Difference
 from ihbench_async.analysis.scores import Summary, summarize_results
-from ihbench_async.report.comparison_verdict import advice, change_notes, headline
+from ihbench_async.report.comparison_verdict import (
+    advice,
+    change_notes,
+    headline,
+    of_unshared_samples,
+)
 from ihbench_async.report.document import (
     TITLES,
     Block,
@@ -59,9 +64,7 @@ def comparison_findings(
 def _of_scope(comparison: Comparison, sides: Mapping[str, Summary]) -> Iterator[str]:
     if rq_only := [f"the {side}" for side, summary in sides.items() if summary.rq_only]:
         yield f"The verdict rests on RQ alone, as TF was not scored for {' or '.join(rq_only)}."
-    if comparison.shared_only and any(comparison.unshared.values()):
-        alone = (f"{n} that only the {side} has" for side, n in comparison.unshared.items() if n)
-        yield f"Only shared samples are compared, which leaves out {' and '.join(alone)}."
+    yield from of_unshared_samples(comparison)
 
 
 def _of_intervals(differences: Mapping[str, Difference]) -> Iterator[str]:

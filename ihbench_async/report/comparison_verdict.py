@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from ihbench_async.analysis.comparison import Comparison, has_fallen
 from ihbench_async.analysis.data_needed import MOST_EPOCHS, usual_samples
 from ihbench_async.analysis.differences import Difference
+from ihbench_async.analysis.live_comparison import LiveComparison
 from ihbench_async.report.document import Note, score_title, signed
 
 _HEADLINES = {
@@ -58,12 +59,18 @@ def _may_have_fallen(change: Difference, margin: float) -> bool:
 
 def advice(comparison: Comparison, *, sharded: bool) -> Iterator[Note]:
     if any(comparison.missing.values()):
-        yield Note(_of_missing_rows(comparison, sharded), "warning")
+        yield Note(of_missing_rows(comparison, sharded=sharded), "warning")
     if comparison.verdict == "inconclusive":
         yield Note(_of_more_data(comparison))
 
 
-def _of_missing_rows(comparison: Comparison, sharded: bool) -> str:
+def of_unshared_samples(comparison: Comparison | LiveComparison) -> Iterator[str]:
+    if comparison.shared_only and any(comparison.unshared.values()):
+        alone = (f"{n} that only the {side} has" for side, n in comparison.unshared.items() if n)
+        yield f"Only shared samples are compared, which leaves out {' and '.join(alone)}."
+
+
+def of_missing_rows(comparison: Comparison | LiveComparison, *, sharded: bool) -> str:
     lacks = (f"the {side} lacks {n} rows" for side, n in comparison.missing.items() if n)
     text = f"{' and '.join(lacks).capitalize()}."
     if sharded:

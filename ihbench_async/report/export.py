@@ -1,7 +1,8 @@
-"""The joined rows as one table, in CSV, JSONL or parquet."""
+"""The joined rows, or the live cut-ins, as one table, in CSV, JSONL or parquet."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,12 +13,17 @@ import orjson
 from ihbench_async.errors import UsageError
 from ihbench_async.files.writing import is_free_for, write_atomically
 from ihbench_async.report.joined import JoinedRun, read_joined
-from ihbench_async.report.joined_files import STAGE_FOLDERS
+from ihbench_async.report.joined_files import STAGE_FOLDERS, pair_files
+from ihbench_async.report.live_rows import cut_in_rows
 from ihbench_async.report.markup import as_csv
+from ihbench_async.report.summaries import live_runs_among
+from ihbench_async.store.live_run import LiveRun, calls_files_in
 from ihbench_async.store.manifest import manifest_path
 from ihbench_async.usage import Usage
 
 Row = dict[str, Any]
+
+log = logging.getLogger(__name__)
 
 # Each column has one type, so that exports of different runs can be stacked.
 _NAMES = {"run": str, "model": str, "sample_id": str, "epoch": int}
@@ -57,6 +63,20 @@ _OF_SETTINGS = {
     "packet_loss": float,
 }
 _MARKS = ("rq_only", "simulated", "toy_judge")
+_LIVE_COLUMNS = {
+    **_NAMES,
+    **{name: kind for name, kind in _OF_SAMPLE.items() if name != "domain"},
+    "missing_reason": str,
+    "reaction": str,
+    **dict.fromkeys(("stop_s", "response_gap_s"), float),
+    "mute": bool,
+    "recording": str,
+    **dict.fromkeys(("cut_at_s", "caller_end_s", "flush_s", "clock_late_s"), float),
+    "silent_cut_stops_s": list,
+    "voice_activity": str,
+    **{name: kind for name, kind in _OF_SETTINGS.items() if name != "text_only"},
+    "simulated": bool,
+}
 _SUFFIXES = (".csv", ".jsonl", ".parquet")
 _SIGNATURES = {".csv": ",".join(_NAMES).encode(), ".jsonl": b'{"run":'}
 
@@ -64,14 +84,9 @@ _SIGNATURES = {".csv": ",".join(_NAMES).encode(), ".jsonl": b'{"run":'}
 def write_export(paths: Sequence[Path], output: Path) -> list[Row]:
     if (suffix := output.suffix.lower()) not in _SUFFIXES:
         raise UsageError(f"{output}: the name must end in .csv, .jsonl or .parquet")
-    runs = read_joined(paths)
+    columns, found = _table(paths)
     _check_place(output, suffix)
-    columns = _columns(runs)
-    rows = [
-        {name: _as(kind, row.get(name)) for name, kind in columns.items()}
-        for run in runs
-        for row in _rows(run)
-    ]
+    rows = [{name: _as(kind, row.get(name)) for name, kind in columns.items()} for row in found]
     if suffix == ".jsonl":
         content = b"".join(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)
     elif suffix == ".csv":
@@ -83,8 +98,34 @@ def write_export(paths: Sequence[Path], output: Path) -> list[Row]:
     return rows
 
 
+def _table(paths: Sequence[Path]) -> tuple[Mapping[str, type], Iterator[Row]]:
+    """Replies and cut-ins never share a table. A folder that has both gives its replies."""
+    if not (runs := read_joined(paths)):
+        live = live_runs_among(paths).values()
+        return _LIVE_COLUMNS, (row for run in live for row in _live_rows(run))
+    for path in paths:
+        if not (calls := calls_files_in(path)):
+            continue
+        if not pair_files(path):
+            raise UsageError(
+                f"{path}: live calls can't share a table with replies; export each apart"
+            )
+        log.warning("The live calls are left out. To export them, give %s.", calls[0].parent)
+    return _columns(runs), (row for run in runs for row in _rows(run))
+
+
+def _live_rows(run: LiveRun) -> Iterator[Row]:
+    rows = cut_in_rows(run)
+    settings = {name: run.model_settings.get(name) for name in _OF_SETTINGS}
+    for key in sorted(rows, key=_in_reading_order):
+        names = (run.path.as_posix(), run.path.stem, *key)
+        yield rows[key] | settings | dict(zip(_NAMES, names, strict=True))
+
+
 def _check_place(output: Path, suffix: str) -> None:
-    in_a_stage = suffix == ".jsonl" and output.resolve().parent.name in STAGE_FOLDERS
+    folder = output.resolve().parent
+    holds_calls = folder.name == "calls" and calls_files_in(folder)
+    in_a_stage = suffix == ".jsonl" and (folder.name in STAGE_FOLDERS or holds_calls)
     if manifest_path(output).exists() or in_a_stage:
         raise UsageError(f"{output}: a run keeps its own rows there; choose another --output")
     if output.exists() and not _is_an_export(output, suffix):

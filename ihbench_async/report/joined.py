@@ -104,7 +104,7 @@ class JoinedRun:
             return "The stored reply is null, and no cause was recorded."
         if judged or self.responses.path is None:
             return "The responses that were judged are gone, or another run has replaced them."
-        return _why_unanswered("The model gave no reply", self.responses, key, settled=())
+        return why_unanswered("The model gave no reply", self.responses, key, settled=())
 
     def _why_no_result(self, key: Key, result: ResultRow | None, early: Iterable[Any]) -> str:
         if result:
@@ -115,7 +115,7 @@ class JoinedRun:
             return "This reply has not been judged."
         if key in self.results.rows:
             return "The stored verdicts are of an earlier reply. This one has not been judged."
-        return _why_unanswered("The judge gave no verdict", self.results, key, settled=early)
+        return why_unanswered("The judge gave no verdict", self.results, key, settled=early)
 
     def dataset_at_hand(self) -> Dataset | None:
         """It may have changed since the run. Nothing is downloaded."""
@@ -135,7 +135,7 @@ def _judges(judged_digest: str | None, reply: ResponseRow) -> bool:
     return judged_digest in (None, reply.digest)  # the toolkit stores no digest
 
 
-def _why_unanswered(what: str, file: RowFile[Any], key: Key, settled: Iterable[Any]) -> str:
+def why_unanswered(what: str, file: RowFile[Any], key: Key, settled: Iterable[Any]) -> str:
     """`settled` has the kinds of call that came to a good end, whatever failed before that."""
     entries = [each for each in file.journal.get(key, ()) if each.get("call") not in settled]
     if failures := [each for each in entries if "error" in each]:
@@ -189,10 +189,10 @@ def _read(schema: type[R], path: Path | None) -> RowFile[R]:
     unchecked = {key: record.fields for key, record in zip(rows, records, strict=True)}
     if manifest and any(row.fingerprint != manifest.fingerprint for row in rows.values()):
         return RowFile(path, None, rows, unchecked)  # what is beside it is of another run
-    return RowFile(path, manifest, rows, unchecked, _read_journal(beside(path, "journal")))
+    return RowFile(path, manifest, rows, unchecked, read_journal(beside(path, "journal")))
 
 
-def _read_journal(path: Path) -> dict[Key, list[Entry]]:
+def read_journal(path: Path) -> dict[Key, list[Entry]]:
     entries, faults = defaultdict(list), list[str]()
     for record in read_records(path, faults, may_be_torn=True) if path.is_file() else ():
         entry = record.fields

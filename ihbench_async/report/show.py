@@ -23,7 +23,9 @@ from ihbench_async.dataset.model import (
 from ihbench_async.errors import UsageError
 from ihbench_async.files.text import one_line, printable
 from ihbench_async.report.joined import JoinedRow, JoinedRun
+from ihbench_async.report.live_rows import cut_in_lines
 from ihbench_async.store.journal import Entry
+from ihbench_async.store.live_run import LiveRun
 from ihbench_async.store.manifest import Manifest
 from ihbench_async.store.rows import Key
 
@@ -42,9 +44,12 @@ _CALLS = {
 }
 
 
-def sample_lines(runs: Sequence[JoinedRun], wanted: str, source: str | None) -> Iterator[str]:
+def sample_lines(
+    runs: Sequence[JoinedRun], wanted: str, source: str | None, live: Sequence[LiveRun] = ()
+) -> Iterator[str]:
     """`source` is the user's choice of dataset."""
-    keys = _keys_named(wanted, {key for run in runs for key in run.keys})
+    known = set[Key]().union(*(run.keys for run in runs), *(run.planned for run in live))
+    keys = _keys_named(wanted, known)
     sample_id = keys[0][0]
     given = load_dataset(source) if source else None
     if given and not _sample_in(given, sample_id):
@@ -66,6 +71,8 @@ def sample_lines(runs: Sequence[JoinedRun], wanted: str, source: str | None) -> 
                 yield from _titled("Missing", row.missing_reason)
             for file in (run.responses, run.results):
                 yield from _traces(file.journal.get(key, ()))
+    for calls in live:
+        yield from cut_in_lines(calls, keys)
 
 
 def _keys_named(wanted: str, known: set[Key]) -> list[Key]:

@@ -55,6 +55,11 @@ def read_live_run(path: Path) -> LiveRun:
     return read_calls(files[0])
 
 
+def live_runs_among(paths: Iterable[Path]) -> dict[str, LiveRun]:
+    """Paths that hold no live calls are passed over."""
+    return read_live_runs(filter(calls_files_in, paths))
+
+
 def _calls_in(path: Path) -> list[Path]:
     if not path.exists():
         raise UsageError(f"{path}: no such run folder or file")

@@ -1,23 +1,42 @@
 """`ihbench compare`"""
 
+import math
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
 
 import typer
 from typer import Argument, Option
 
 from ihbench_async.errors import UsageError
+from ihbench_async.files.text import one_line
+
+if TYPE_CHECKING:
+    from ihbench_async.report.junit import Suite
+    from ihbench_async.report.printing import Findings
 
 Format = Annotated[Literal["table", "json", "markdown"], Option(help="How to print it.")]
 
 _EXIT_STATUS = {"passed": 0, "incomplete": 1, "regressed": 3, "inconclusive": 4}
+_TRY_SHARED = "The samples that both have are the same. To compare those, add --shared."
+
+
+class _Gate(TypedDict):
+    margin: float
+    allow_missing: int
+    by_type: bool
+    shared: bool
 
 
 def compare(
-    base: Annotated[Path, Argument(help="The results to hold on to.")],
-    candidate: Annotated[Path, Argument(help="The results after the change.")],
-    margin: Annotated[float, Option(help="The drop in TF or RQ that is tolerated.")] = 0.05,
+    base: Annotated[Path, Argument(help="The results or live calls to hold on to.")],
+    candidate: Annotated[Path, Argument(help="The same, after the change.")],
+    margin: Annotated[
+        float, Option(help="The loss in TF, RQ or a live rate that is tolerated.")
+    ] = 0.05,
+    margin_s: Annotated[
+        float, Option(help="For live calls, the rise in a time that is tolerated, in seconds.")
+    ] = 0.2,
     allow_missing: Annotated[
         int, Option(min=0, help="Give a verdict with up to N rows missing on each side.")
     ] = 0,
@@ -41,30 +60,82 @@ def compare(
 
     Exit status: 0 no worse than the margin, 3 regressed, 4 inconclusive, 1 a side is incomplete.
     """
-    from ihbench_async.analysis.comparability import doubts, mismatches, require_comparable
-    from ihbench_async.analysis.comparison import compare_results
-    from ihbench_async.report.comparison_findings import comparison_findings
-    from ihbench_async.report.comparison_junit import comparison_suite
     from ihbench_async.report.junit import junit
     from ihbench_async.report.printing import print_findings
-    from ihbench_async.report.summaries import read_run
     from ihbench_async.report.terminal import print_blocks
 
     if not 0 <= margin < 1:
         raise UsageError(f"--margin is a share from 0 to 1, such as 0.05; got {margin:g}")
-    sides = read_run(base), read_run(candidate)
-    advice = ""
-    if not shared and not any(mismatches(*sides, shared=True)):
-        advice = "The samples that both have are the same. To compare those, add --shared."
-    check = partial(mismatches, shared=shared)
-    notes = [*require_comparable(*sides, check, force=force, advice=advice), *doubts(*sides)]
-    comparison = compare_results(
-        *sides, margin=margin, allow_missing=allow_missing, by_type=by_type, shared=shared
-    )
-    findings = comparison_findings(comparison, *sides, notes)
+    if not 0 <= margin_s < math.inf:
+        raise UsageError(f"--margin-s is a number of seconds, such as 0.2; got {margin_s:g}")
+    gate = _Gate(margin=margin, allow_missing=allow_missing, by_type=by_type, shared=shared)
+    if _are_live(base, candidate):
+        verdict, findings, suite = _of_calls(base, candidate, gate, margin_s, force=force)
+    else:
+        verdict, findings, suite = _of_replays(base, candidate, gate, force=force)
     if format == "junit":
-        typer.echo(junit([comparison_suite(comparison, *sides, findings)]))
+        typer.echo(junit([suite]))
         print_blocks(findings.blocks, stderr=True)
     else:
         print_findings(findings, format)
-    raise typer.Exit(_EXIT_STATUS[comparison.verdict])
+    raise typer.Exit(_EXIT_STATUS[verdict])
+
+
+def _are_live(*sides: Path) -> bool:
+    """Two folders that each hold both kinds are compared on their replays."""
+    from ihbench_async.report.summaries import only_calls, read_run
+    from ihbench_async.store.live_run import calls_files_in
+
+    calls = {side: calls_files_in(side) for side in sides}
+    if not (live := next(filter(only_calls, sides), None)):
+        if all(calls.values()):
+            folders = " and ".join(str(files[0].parent) for files in calls.values())
+            note = f"The live calls are left out. To compare them, give {folders}."
+            typer.echo(one_line(note), err=True)
+        return False
+    if other := next((side for side in sides if not calls[side]), None):
+        read_run(other)  # it may be no run at all, which is another fault
+        raise UsageError(
+            f"{live} holds live calls, and {other} the results of a replay. They are not "
+            "comparable: a live call times how the agent stops, and a replay judges what it says."
+        )
+    return True
+
+
+def _of_replays(
+    base: Path, candidate: Path, gate: _Gate, *, force: bool
+) -> tuple[str, "Findings", "Suite"]:
+    from ihbench_async.analysis.comparability import doubts, mismatches, require_comparable
+    from ihbench_async.analysis.comparison import compare_results
+    from ihbench_async.report.comparison_findings import comparison_findings
+    from ihbench_async.report.comparison_junit import comparison_suite
+    from ihbench_async.report.summaries import read_run
+
+    sides = read_run(base), read_run(candidate)
+    advice = "" if gate["shared"] or any(mismatches(*sides, shared=True)) else _TRY_SHARED
+    check = partial(mismatches, shared=gate["shared"])
+    notes = [*require_comparable(*sides, check, force=force, advice=advice), *doubts(*sides)]
+    comparison = compare_results(*sides, **gate)
+    findings = comparison_findings(comparison, *sides, notes)
+    return comparison.verdict, findings, comparison_suite(comparison, *sides, findings)
+
+
+def _of_calls(
+    base: Path, candidate: Path, gate: _Gate, margin_s: float, *, force: bool
+) -> tuple[str, "Findings", "Suite"]:
+    from ihbench_async.analysis.comparability import (
+        live_doubts,
+        live_mismatches,
+        require_comparable,
+    )
+    from ihbench_async.analysis.live_comparison import compare_live_runs
+    from ihbench_async.report.live_comparison import live_comparison_findings, live_comparison_suite
+    from ihbench_async.report.summaries import read_live_run
+
+    sides = read_live_run(base), read_live_run(candidate)
+    advice = "" if gate["shared"] or any(live_mismatches(*sides, shared=True)) else _TRY_SHARED
+    check = partial(live_mismatches, shared=gate["shared"])
+    notes = [*require_comparable(*sides, check, force=force, advice=advice), *live_doubts(*sides)]
+    comparison = compare_live_runs(*sides, margin_s=margin_s, **gate)
+    findings = live_comparison_findings(comparison, *sides, notes)
+    return comparison.verdict, findings, live_comparison_suite(comparison, *sides, findings)

@@ -7,14 +7,17 @@ from typer import Argument, Option, echo
 
 
 def export(
-    runs: Annotated[list[Path], Argument(help="Runs' folders, results files or responses files.")],
+    runs: Annotated[
+        list[Path], Argument(help="Runs' folders, or files of results, responses or calls.")
+    ],
     output: Annotated[Path, Option(help="The file to write: .csv, .jsonl or .parquet.")],
 ) -> None:
-    """Write one table with a row for each reply and its scores."""
+    """Write one table with a row for each reply and its scores, or for each live cut-in."""
     from ihbench_async.files.text import one_line
     from ihbench_async.report.export import write_export
 
     rows = write_export(runs, output)
     unscored = sum(row["missing_reason"] is not None for row in rows)
-    note = f" {unscored} of them lack a reply or a verdict; see missing_reason." * bool(unscored)
+    lack = "were not timed" if rows and "reaction" in rows[0] else "lack a reply or a verdict"
+    note = f" {unscored} of them {lack}; see missing_reason." * bool(unscored)
     echo(one_line(f"Wrote {len(rows)} rows to {output}.{note}"), err=True)

@@ -7,19 +7,23 @@ from typer import Argument, Option, echo
 
 
 def show(
-    run: Annotated[Path, Argument(help="A run's folder, a results file or a responses file.")],
+    run: Annotated[
+        Path, Argument(help="A run's folder, or a file of results, responses or calls.")
+    ],
     sample: Annotated[str, Argument(help="A sample's id. Add _epochN to see one epoch.")],
     dataset: Annotated[
         str | None, Option(help="Where the dataset is now. [default: where the run read it]")
     ] = None,
 ) -> None:
-    """Print one sample's context, replies and verdicts.
+    """Print one sample's context, replies and verdicts, or the timings of its live cut-ins.
 
-    Where a reply or a verdict is missing, the reason is given. A run that was made with --trace
-    also shows what was sent and received.
+    Where a reply, a verdict or a cut-in is missing, the reason is given. A run that was made with
+    --trace also shows what was sent and received.
     """
     from ihbench_async.files.text import printable
     from ihbench_async.report.joined import read_joined
     from ihbench_async.report.show import sample_lines
+    from ihbench_async.report.summaries import live_runs_among
 
-    echo(printable("\n".join(sample_lines(read_joined([run]), sample, dataset))))
+    replays, live = read_joined([run]), [*live_runs_among([run]).values()]
+    echo(printable("\n".join(sample_lines(replays, sample, dataset, live))))
