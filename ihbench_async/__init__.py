@@ -11,13 +11,23 @@ from typing import TYPE_CHECKING, Any
 from ihbench_async._version import __version__
 
 if TYPE_CHECKING:
+    from ihbench_async.analysis.live_scores import LiveSummary
     from ihbench_async.analysis.scores import Summary
     from ihbench_async.audio.clip import Audio, AudioFormat
     from ihbench_async.backends.base import Backend
+    from ihbench_async.backends.link import (
+        AgentAudio,
+        AgentText,
+        CallSetup,
+        Flush,
+        Link,
+        LinkEvent,
+        Mark,
+    )
     from ihbench_async.clients.replies import Reply, Request, Turn
     from ihbench_async.dataset.loading import load_dataset
     from ihbench_async.dataset.model import Dataset, ToolCall
-    from ihbench_async.engine.progress import Outcome
+    from ihbench_async.engine.progress import LiveOutcome, Outcome
     from ihbench_async.errors import (
         Fatal,
         IHBenchError,
@@ -28,18 +38,27 @@ if TYPE_CHECKING:
         Transient,
         UsageError,
     )
-    from ihbench_async.evaluation import evaluate
-    from ihbench_async.report.summaries import summarize
+    from ihbench_async.evaluation import call, evaluate
+    from ihbench_async.report.summaries import summarize, summarize_calls
     from ihbench_async.usage import Usage
 
 __all__ = [
+    "AgentAudio",
+    "AgentText",
     "Audio",
     "AudioFormat",
     "Backend",
+    "CallSetup",
     "Dataset",
     "Fatal",
+    "Flush",
     "IHBenchError",
     "KeyRefused",
+    "Link",
+    "LinkEvent",
+    "LiveOutcome",
+    "LiveSummary",
+    "Mark",
     "Outcome",
     "ProviderError",
     "Rejected",
@@ -53,17 +72,28 @@ __all__ = [
     "Usage",
     "UsageError",
     "__version__",
+    "call",
     "evaluate",
     "load_dataset",
     "summarize",
+    "summarize_calls",
 ]
 
 # Imported on first use, so that `ihbench --help` doesn't wait for the SDKs. The rest are errors.
 _MODULES = {
+    "AgentAudio": "backends.link",
+    "AgentText": "backends.link",
     "Audio": "audio.clip",
     "AudioFormat": "audio.clip",
     "Backend": "backends.base",
+    "CallSetup": "backends.link",
     "Dataset": "dataset.model",
+    "Flush": "backends.link",
+    "Link": "backends.link",
+    "LinkEvent": "backends.link",
+    "LiveOutcome": "engine.progress",
+    "LiveSummary": "analysis.live_scores",
+    "Mark": "backends.link",
     "Outcome": "engine.progress",
     "Reply": "clients.replies",
     "Request": "clients.replies",
@@ -71,9 +101,11 @@ _MODULES = {
     "ToolCall": "dataset.model",
     "Turn": "clients.replies",
     "Usage": "usage",
+    "call": "evaluation",
     "evaluate": "evaluation",
     "load_dataset": "dataset.loading",
     "summarize": "report.summaries",
+    "summarize_calls": "report.summaries",
 }
 
 

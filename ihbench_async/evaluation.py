@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import anyio.to_thread
 
-from ihbench_async.backends.own_agent import Agent, own_agent_config
+from ihbench_async.backends.link import Link
+from ihbench_async.backends.own_agent import Agent, C, own_agent_config
 from ihbench_async.cli.execution import write_report_of
 from ihbench_async.cli.progress import show_progress
 from ihbench_async.config.choices import RunProtocol
-from ihbench_async.config.loading import ConfigSource, load_judge_config, load_model_config
+from ihbench_async.config.live import CallConfig
+from ihbench_async.config.loading import ConfigSource, load_config, load_judge_config
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.dataset.loading import StrPath, load_dataset
 from ihbench_async.dataset.model import Dataset
 from ihbench_async.engine.pipeline import open_pipeline
-from ihbench_async.engine.progress import Outcome
+from ihbench_async.engine.progress import LiveOutcome, Outcome
 from ihbench_async.errors import UsageError
 from ihbench_async.planning.plan import Plan, job_in_folder
 from ihbench_async.planning.preflight import load_inputs
 from ihbench_async.planning.selection import Selection
-from ihbench_async.report.summaries import read_runs
+from ihbench_async.report.summaries import failed_live_samples, read_runs
 from ihbench_async.report.terminal import console
 
 
@@ -55,12 +58,7 @@ async def evaluate(
     writes report.html in `output_dir`.
     Raises `UsageError` before any paid call; what goes wrong later is in the outcome.
     """
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        raise UsageError(
-            "evaluate() needs asyncio, as its clients do; it can't run under trio"
-        ) from None
+    _require_asyncio("evaluate")
     earlier = await anyio.to_thread.run_sync(read_runs, [Path(failed_in)]) if failed_in else None
     selection = Selection.of(
         _listed(types), _listed(samples), earlier.values() if earlier else None
@@ -68,7 +66,7 @@ async def evaluate(
     data, [model], judge = await anyio.to_thread.run_sync(
         partial(load_inputs, rq_only=rq_only, selection=selection),
         lambda: dataset if isinstance(dataset, Dataset) else load_dataset(dataset),
-        [partial(_model_config, config)],
+        [partial(_config, config, ModelConfig)],
         partial(load_judge_config, judge_config),
     )
     plan = Plan(
@@ -99,13 +97,76 @@ async def evaluate(
     return outcomes[0]
 
 
+async def call(
+    config: ConfigSource | type[Link],
+    *,
+    output_dir: StrPath,
+    dataset: Dataset | StrPath | None = None,
+    epochs: int = 1,
+    limit: int | None = None,
+    max_cost: float | None = None,
+    overwrite: bool = False,
+    types: Collection[str] = (),
+    samples: Collection[str] = (),
+    failed_in: StrPath | None = None,
+    voice_activity_model: StrPath | None = None,
+    trace: bool = False,
+    progress: bool = False,
+) -> LiveOutcome:
+    """Phone one agent and cut into its speech, as `ihbench call` does. The same call resumes.
+
+    The arguments are as for `evaluate`. Your own `Link` class may stand for the config or for its
+    `backend`. Raises `UsageError` before any call; what goes wrong later is in the outcome.
+    """
+    from ihbench_async.engine.live.pipeline import open_live_pipeline
+    from ihbench_async.planning.live import live_job, load_live_inputs
+
+    _require_asyncio("call")
+    selection = Selection.of(_listed(types), _listed(samples), None)
+    if failed_in:
+        failed = await anyio.to_thread.run_sync(failed_live_samples, failed_in)
+        selection = replace(selection, failed=frozenset(failed))
+    data, [agent] = await anyio.to_thread.run_sync(
+        load_live_inputs,
+        lambda: dataset if isinstance(dataset, Dataset) else load_dataset(dataset),
+        [partial(_config, config, CallConfig)],
+    )
+    plan = Plan(
+        dataset=data,
+        jobs=(live_job(agent, Path(output_dir)),),
+        epochs=epochs,
+        limit=limit,
+        overwrite=overwrite,
+        max_cost=max_cost,
+        selection=selection,
+        voice_activity_model=str(voice_activity_model) if voice_activity_model else None,
+        trace=trace,
+    )
+    async with open_live_pipeline(plan) as pipeline:
+        async with anyio.create_task_group() as display:
+            if progress:
+                display.start_soon(show_progress, pipeline.progress, console(stderr=True))
+            await pipeline.run()
+            display.cancel_scope.cancel()
+        return pipeline.outcomes()[0]
+
+
+def _require_asyncio(function: str) -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        raise UsageError(
+            f"{function}() needs asyncio, as its clients do; it can't run under trio"
+        ) from None
+
+
 def _listed(given: Collection[str]) -> Collection[str]:
     return [given] if isinstance(given, str) else given
 
 
-def _model_config(config: ConfigSource | Agent) -> ModelConfig:
+def _config(config: ConfigSource | Agent | type[Link], schema: type[C]) -> C:
     if callable(config):
-        return own_agent_config(config, {})
+        return own_agent_config(config, {}, schema)
     if isinstance(config, Mapping) and callable(config.get("backend")):
-        return own_agent_config(config["backend"], config)
-    return load_model_config(config)
+        return own_agent_config(config["backend"], config, schema)
+    return load_config(schema, config, {})

@@ -25,6 +25,8 @@ def test_the_public_names_are_these_and_all_resolve():
         *("Backend", "Request", "Turn", "Audio", "AudioFormat", "Reply", "Usage"),
         *("IHBenchError", "UsageError", "ProviderError"),
         *("ToolCall", "Throttled", "Transient", "Rejected", "Fatal", "KeyRefused"),
+        *("call", "summarize_calls", "LiveOutcome", "LiveSummary", "Link", "CallSetup"),
+        *("LinkEvent", "AgentAudio", "AgentText", "Flush", "Mark"),
     }
 
 

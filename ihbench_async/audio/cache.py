@@ -9,14 +9,14 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import anyio
 import anyio.to_thread
 import numpy as np
 import soundfile
 
-from ihbench_async.audio.clip import SHORTEST_CLIP_S, Audio, with_true_sizes
+from ihbench_async.audio.clip import SHORTEST_CLIP_S, with_true_sizes
 from ihbench_async.audio.voiced_clips import Label, read_label
 from ihbench_async.errors import DataError, Rejected
 from ihbench_async.files.digest import digest
@@ -24,6 +24,7 @@ from ihbench_async.files.reading import read_bytes
 from ihbench_async.files.sizes import LARGEST_CLIP_BYTES, LONGEST_CLIP_S
 
 K = TypeVar("K")
+T = TypeVar("T")
 
 _UNKNOWN_LENGTH = 2**62
 _FRAMES_AT_ONCE = 2**12
@@ -108,26 +109,26 @@ def _listen(file: soundfile.SoundFile) -> bool:
 
 
 @dataclass
-class _Entry:
+class _Entry(Generic[T]):
     lock: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
-    audio: Audio | None = None
+    audio: T | None = None
 
 
-class ClipCache:
+class ClipCache(Generic[T]):
     """Decodes each clip once, off the event loop, however many replies need it."""
 
     def __init__(
-        self, files: Mapping[tuple[str, int], ClipFile], decode: Callable[[bytes], Audio]
+        self, files: Mapping[tuple[str, int], ClipFile], decode: Callable[[bytes], T]
     ) -> None:
         self._files = files
         self._decode = decode
-        self._entries: defaultdict[str, defaultdict[int, _Entry]] = defaultdict(
+        self._entries: defaultdict[str, defaultdict[int, _Entry[T]]] = defaultdict(
             lambda: defaultdict(_Entry)
         )
         # More threads would only compete with the event loop for the interpreter.
         self._threads = anyio.CapacityLimiter(1)
 
-    async def get(self, conversation_id: str, message_index: int) -> Audio:
+    async def get(self, conversation_id: str, message_index: int) -> T:
         entry = self._entries[conversation_id][message_index]
         async with entry.lock:
             if entry.audio is None:
@@ -141,7 +142,7 @@ class ClipCache:
         self._entries.pop(conversation_id, None)
 
 
-def _decode_unchanged(clip: ClipFile, decode: Callable[[bytes], Audio]) -> Audio:
+def _decode_unchanged(clip: ClipFile, decode: Callable[[bytes], T]) -> T:
     """The manifest has the digest that the clip had at the start, so no other audio may be sent."""
     content = read_bytes(clip.path, LARGEST_CLIP_BYTES)
     if digest(content) != clip.digest:

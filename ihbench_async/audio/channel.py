@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import io
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-import soundfile
 from numpy.typing import NDArray
 
 from ihbench_async.audio.cache import inspect_clips
 from ihbench_async.audio.clip import Audio, AudioFormat, as_wav, convert, pcm_audio
+from ihbench_async.audio.g711 import TELEPHONE_RATE, from_mu_law, to_mu_law
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.errors import UsageError
 from ihbench_async.files.digest import digest
@@ -20,7 +20,6 @@ from ihbench_async.files.sizes import LARGEST_CLIP_BYTES
 
 Samples = NDArray[np.float64]
 
-TELEPHONE_RATE = 8000
 G711 = AudioFormat("pcmu", TELEPHONE_RATE)
 
 # Power falls with frequency to this power.
@@ -46,15 +45,19 @@ class Channel:
             return {}
         return {"noise": Path(self.noise).name, "noise_digest": digest(self.recording)}
 
-    def carry(self, content: bytes, wanted: AudioFormat) -> Audio:
-        """The clip as the agent hears it. The same clip always comes out the same."""
+    def carry(self, content: bytes, wanted: AudioFormat, idle_s: int = 0) -> Audio:
+        """The clip as the agent hears it. The same clip always comes out the same.
+
+        It is preceded by `idle_s` of the line alone, with the same noise.
+        """
         rate = TELEPHONE_RATE if self.phone else wanted.rate
         clean = convert(content, AudioFormat("pcm16", rate))
         samples, seed = _samples(clean), int(digest(content)[:8], 16)
+        spoken, samples = len(samples), np.pad(samples, (idle_s * clean.rate, 0))
         # Unlike numpy's newer generators, this one gives the same numbers in every version.
         if self.snr_db is not None:
             noise = self._noise(len(samples), clean.rate, np.random.RandomState([seed, 0]))
-            samples = _mixed(samples, noise, self.snr_db)
+            samples = _mixed(samples, noise, self.snr_db + 10 * math.log10(spoken / len(samples)))
         if self.packet_loss:
             packet = round(_PACKET_S * clean.rate)
             draws = np.random.RandomState([seed, 1]).random_sample(len(samples) // packet + 1)
@@ -116,12 +119,8 @@ def _mixed(speech: Samples, noise: Samples, snr_db: float) -> Samples:
 
 
 def g711_encode(audio: Audio) -> Audio:
-    encoded = io.BytesIO()
-    soundfile.write(encoded, np.frombuffer(audio.data, "<i2"), audio.rate, "ULAW", format="RAW")
-    return Audio(data=encoded.getvalue(), encoding="pcmu", rate=audio.rate, seconds=audio.seconds)
+    return replace(audio, data=to_mu_law(audio.data), encoding="pcmu")
 
 
 def g711_decode(audio: Audio) -> Audio:
-    raw = {"samplerate": audio.rate, "channels": 1, "format": "RAW", "subtype": "ULAW"}
-    samples, _ = soundfile.read(io.BytesIO(audio.data), dtype="int16", **raw)
-    return pcm_audio(samples.astype("<i2").tobytes(), audio.rate)
+    return pcm_audio(from_mu_law(audio.data), audio.rate)

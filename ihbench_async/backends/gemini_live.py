@@ -33,7 +33,7 @@ class GeminiLive(RealtimeBackend):
     def _headers(self) -> dict[str, str]:
         return request_headers(self.config, self.base_url, key_header="x-goog-api-key")
 
-    def _protocol(self, shared: bool) -> GeminiProtocol:
+    def wire_protocol(self, shared: bool) -> GeminiProtocol:
         return GeminiProtocol(self.config)
 
 

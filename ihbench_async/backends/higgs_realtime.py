@@ -67,7 +67,7 @@ class HiggsRealtime(RealtimeBackend):
     def _url(self) -> str:
         return endpoint_url(self.base_url, "realtime")
 
-    def _protocol(self, shared: bool) -> HiggsProtocol:
+    def wire_protocol(self, shared: bool) -> HiggsProtocol:
         return HiggsProtocol(self.config)
 
 

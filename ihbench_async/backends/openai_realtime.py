@@ -34,7 +34,7 @@ class OpenAIRealtime(RealtimeBackend):
     def _url(self) -> str:
         return endpoint_url(self.base_url, "realtime", model=self.config.served_model)
 
-    def _protocol(self, shared: bool) -> OpenAIProtocol:
+    def wire_protocol(self, shared: bool) -> OpenAIProtocol:
         return OpenAIProtocol(self.config, out_of_band=shared)
 
 

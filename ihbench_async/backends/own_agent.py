@@ -10,11 +10,12 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from ihbench_async.backends.base import Backend, Capabilities
+from ihbench_async.backends.link import Link
 from ihbench_async.clients.replies import Reply, Request, as_reply
-from ihbench_async.config.loading import load_model_config
+from ihbench_async.config.loading import load_config
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.errors import Fatal, Rejected, UsageError, did_you_mean
 from ihbench_async.files.digest import digest, file_digest, json_digest
@@ -23,13 +24,15 @@ from ihbench_async.limits.boundary import users_traceback
 
 Agent = Callable[[Request], Awaitable[str | Reply]] | type[Backend]
 
+C = TypeVar("C", bound=ModelConfig)
+
 _LARGEST_FILE = 2**28
 
 
-def own_agent_config(agent: Agent, settings: Mapping[str, Any]) -> ModelConfig:
+def own_agent_config(agent: Agent | type[Link], settings: Mapping[str, Any], schema: type[C]) -> C:
     """The digest of its source is a setting, so that an edited agent doesn't resume an old run."""
     name = re.sub(r"\W", "", getattr(agent, "__name__", type(agent).__name__))
-    if isinstance(agent, type) and not issubclass(agent, Backend):
+    if isinstance(agent, type) and not issubclass(agent, Backend | Link):
         raise UsageError(f"{name} is not a subclass of ihbench_async.Backend")
     if not (source := _source(agent)) and "model" not in settings:
         raise UsageError(
@@ -37,14 +40,14 @@ def own_agent_config(agent: Agent, settings: Mapping[str, Any]) -> ModelConfig:
             'name it, as in {"backend": agent, "model": "v1"}'
         )
     named = {"model": name, **settings, "backend": f"python:{digest(source.encode())}"}
-    config = load_model_config(named)
+    config = load_config(schema, named, {})
     config._own_backend = agent if isinstance(agent, type) else _backend_for(agent)
     if file := _file_of(agent):
         config._agent = {"agent_file": file_digest(file)}
     return config
 
 
-def with_agent_loaded(config: ModelConfig) -> ModelConfig:
+def with_agent_loaded(config: C) -> C:
     """Loads a `backend` of the form FILE.py:NAME or MODULE:NAME. Its file's digest is a setting."""
     place, is_named, name = config.backend.rpartition(":")
     if config._own_backend or not is_named:
@@ -55,7 +58,7 @@ def with_agent_loaded(config: ModelConfig) -> ModelConfig:
         "__ihbench_helpers__", _helpers_digest(module, sys.modules.keys() - known)
     )
     agent = getattr(module, name, None)
-    if not callable(agent) or (isinstance(agent, type) and not issubclass(agent, Backend)):
+    if not callable(agent) or (isinstance(agent, type) and not issubclass(agent, Backend | Link)):
         raise UsageError(
             f"{config.name}: {place} has no async function or Backend class named {name!r}; "
             + _suggestion(name, module)
@@ -93,7 +96,7 @@ def _suggestion(name: str, module: ModuleType) -> str:
         key
         for key, value in vars(module).items()
         if inspect.iscoroutinefunction(value)
-        or (isinstance(value, type) and Backend in value.__mro__[1:])
+        or (isinstance(value, type) and not {Backend, Link}.isdisjoint(value.__mro__[1:]))
     ]
     return did_you_mean(name, usable) if usable else "write one as `async def reply(request)`"
 
@@ -128,14 +131,14 @@ def _run_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def _file_of(agent: Agent) -> Path | None:
+def _file_of(agent: Agent | type[Link]) -> Path | None:
     """Unless it is the script that is running, which holds other things that may change."""
     module = inspect.getmodule(agent)
     file = getattr(module, "__file__", None) if module and module.__name__ != "__main__" else None
     return Path(file) if file and Path(file).is_file() else None
 
 
-def _source(agent: Agent) -> str:
+def _source(agent: Agent | type[Link]) -> str:
     if not (inspect.isfunction(agent) or isinstance(agent, type)):
         return ""  # an object's or a partial's state is not in its source
     with suppress(OSError, TypeError):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import importlib
 import logging
+from collections.abc import Iterable
 from contextlib import nullcontext
 from importlib.metadata import entry_points
 
 from ihbench_async.audio.channel import channel_of
 from ihbench_async.backends.base import Backend
+from ihbench_async.backends.link import Link
 from ihbench_async.backends.local.whisper import LocalWhisper
 from ihbench_async.backends.own_agent import with_agent_loaded
 from ihbench_async.clients.http import check_network_settings
@@ -42,20 +44,28 @@ _BUILT_IN = (
 )
 
 
-def backend_class(name: str) -> type[Backend]:
+def is_built_in(name: str) -> bool:
+    return name in _BUILT_IN
+
+
+def plug_in(name: str, built_in: Iterable[str]) -> object:
+    plug_ins = {backend_name(each.name): each for each in entry_points(group=ENTRY_POINT_GROUP)}
+    if name not in plug_ins:
+        raise UsageError(f"unknown backend {name!r}; {did_you_mean(name, [*built_in, *plug_ins])}")
+    try:
+        return plug_ins[name].load()
+    except (ImportError, AttributeError) as error:
+        raise UsageError(f"the plug-in backend {name!r} can't be loaded: {error}") from error
+
+
+def backend_class(name: str, own: type | None = None) -> type[Backend]:
     """Raises `UsageError` for an unknown name, or one whose extra is not installed."""
-    if name in _BUILT_IN:
+    if is_built_in(name):
         found = importlib.import_module(f"{__package__}.{name.replace('-', '_')}").BACKEND
     else:
-        points = entry_points(group=ENTRY_POINT_GROUP)
-        plug_ins = {backend_name(each.name): each for each in points}
-        if name not in plug_ins:
-            known = [*_BUILT_IN, *plug_ins]
-            raise UsageError(f"unknown backend {name!r}; {did_you_mean(name, known)}")
-        try:
-            found = plug_ins[name].load()
-        except (ImportError, AttributeError) as error:
-            raise UsageError(f"the plug-in backend {name!r} can't be loaded: {error}") from error
+        found = own or plug_in(name, _BUILT_IN)
+    if isinstance(found, type) and issubclass(found, Link):
+        raise UsageError(f"{found.__name__} is a link for live calls; use `ihbench call`")
     if not (isinstance(found, type) and issubclass(found, Backend)):
         raise UsageError(f"backend {name!r} is not a subclass of ihbench_async.Backend")
     return found
@@ -67,7 +77,7 @@ def create_backend(config: ModelConfig, *, needs_key: bool = True) -> Backend:
         channel_of(config)
     with noting(faults) if faults else nullcontext():
         config = with_agent_loaded(config)
-        kind: type[Backend] = config._own_backend or backend_class(config.backend)
+        kind = backend_class(config.backend, config._own_backend)
         config = _with_defaults(kind, config)
     if faults:
         raise DataError(faults)

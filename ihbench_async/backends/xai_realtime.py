@@ -26,7 +26,7 @@ class XaiProtocol(OpenAIProtocol):
         pcm = {"format": {"type": "audio/pcm", "rate": RATE}}
         session = {
             "instructions": instructions,
-            "turn_detection": None,
+            "turn_detection": self._detection,
             "audio": {"input": {"format": self._input_format}, "output": pcm},
             **self._tuning(),
         }
@@ -50,7 +50,7 @@ class XaiRealtime(OpenAIRealtime):
         default_history_modality="text",  # its history items can't hold audio
     )
 
-    def _protocol(self, shared: bool) -> XaiProtocol:
+    def wire_protocol(self, shared: bool) -> XaiProtocol:
         return XaiProtocol(self.config)
 
 

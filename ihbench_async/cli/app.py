@@ -11,6 +11,7 @@ from ihbench_async._version import __version__
 from ihbench_async.cli.commands import (
     analyze,
     bench,
+    call,
     check,
     compare,
     demo,
@@ -45,6 +46,7 @@ for command in (
     run.run,
     infer.infer,
     judge.judge,
+    call.call,
     summarize.summarize,
     compare.compare,
     report.report,

@@ -20,7 +20,7 @@ from ihbench_async.cli.progress import NoticeHandler, show_progress
 from ihbench_async.cli.terminal import detach_from_terminal
 from ihbench_async.concurrency import Halt
 from ihbench_async.engine.pipeline import Pipeline, open_pipeline
-from ihbench_async.engine.progress import JobProgress, Outcome
+from ihbench_async.engine.progress import JobProgress, LiveOutcome, Outcome
 from ihbench_async.errors import IHBenchError
 from ihbench_async.files.writing import name_of_our_own
 from ihbench_async.planning.forecast import forecast
@@ -116,8 +116,19 @@ def execute(
     if report and not (interrupted or plan.shard):
         write_report_of(plan, outcomes, report, errors)
     print_outcomes(outcomes, files_are_kept=files_are_kept, overwrote=plan.overwrite, idle=idle)
+    exit_with_status(plan, options, outcomes, interrupted, storage_failure)
+
+
+def exit_with_status(
+    plan: Plan,
+    options: RunFlags,
+    outcomes: Sequence[Outcome | LiveOutcome],
+    interrupted: bool,
+    storage_failure: str | None,
+) -> None:
     if plan.shard:
-        errors.print(f"That was shard {plan.shard}. `ihbench merge` joins the shards.")
+        said = f"That was shard {plan.shard}. `ihbench merge` joins the shards."
+        console(stderr=True).print(said)
     if interrupted and any(outcome.missing for outcome in outcomes):
         raise typer.Exit(Exit.INTERRUPTED)
     if storage_failure or any(len(outcome.missing) > options.allow_missing for outcome in outcomes):

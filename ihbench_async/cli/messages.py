@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from ihbench_async.cli.progress import duration
-from ihbench_async.engine.progress import Missing, Outcome
+from ihbench_async.engine.progress import LiveOutcome, Missing, Outcome
 from ihbench_async.engine.time_account import TimeAccount
 from ihbench_async.limits.ledger import Spending
 from ihbench_async.planning.forecast import Forecast
@@ -25,7 +25,7 @@ def print_scores_of(outcomes: Sequence[Outcome]) -> None:
 
 
 def print_outcomes(
-    outcomes: Sequence[Outcome],
+    outcomes: Sequence[Outcome | LiveOutcome],
     *,
     files_are_kept: bool,
     overwrote: bool,
@@ -50,9 +50,12 @@ def how_to_go_on(overwrote: bool) -> str:
     return f"Nothing stored is lost. Run the same command again{without} to go on."
 
 
-def _account(outcome: Outcome, files_are_kept: bool) -> Iterator[str]:
+def _account(outcome: Outcome | LiveOutcome, files_are_kept: bool) -> Iterator[str]:
     done = f"{outcome.planned - len(outcome.missing)} of {outcome.planned} rows"
-    place = f" in {outcome.results or outcome.responses}" if files_are_kept else ""
+    file = (
+        outcome.calls if isinstance(outcome, LiveOutcome) else outcome.results or outcome.responses
+    )
+    place = f" in {file}" if files_are_kept else ""
     yield f"\n{outcome.name}{' (simulated)' * outcome.simulated}: {done}{place}"
     for payer, spending in (("model", outcome.model_spending), ("judge", outcome.judge_spending)):
         if spending:
@@ -63,6 +66,8 @@ def _account(outcome: Outcome, files_are_kept: bool) -> Iterator[str]:
 def spent(spending: Spending) -> str:
     usage = spending.usage
     text = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, "
+    if not (usage.total_tokens or spending.calls_without_usage):
+        text = ""  # as for calls that are priced by the minute
     text += f"cost {dollars(spending.cost)}"
     if calls := spending.calls_without_usage:
         if spending.cost is None:
@@ -101,8 +106,16 @@ def print_time(account: TimeAccount) -> None:
     console(stderr=True).print("\n".join(lines), soft_wrap=True)
 
 
-def print_forecast(forecasts: Sequence[Forecast]) -> None:
-    headings = ("requests", "audio min", "tokens in", "tokens out", "cost", "quota time", "pacing")
+def print_forecast(forecasts: Sequence[Forecast], *, of_calls: bool = False) -> None:
+    headings = (
+        "calls" if of_calls else "requests",
+        "audio min",
+        "tokens in",
+        "tokens out",
+        "cost",
+        "quota time",
+        "pacing",
+    )
     laid_out = table("", *headings)
     for each in forecasts:
         laid_out.add_row(
@@ -119,6 +132,8 @@ def print_forecast(forecasts: Sequence[Forecast]) -> None:
     out = console()
     out.print(laid_out)
     out.print(f"\nEstimated cost: {dollars(sum(costs) if len(costs) == len(forecasts) else None)}")
+    if of_calls:
+        out.print("A call's length is a guess: it takes the agent to talk as the dataset's did.")
     out.print(
         "This covers the work that is left; no call was made. Output tokens are a guess, and "
         "caching discounts are left out. The times are the least that quotas and pacing allow."

@@ -18,6 +18,7 @@ from ihbench_async.dataset.hub import BENCHMARK_REPO
 from ihbench_async.errors import UsageError
 
 if TYPE_CHECKING:
+    from ihbench_async.config.live import CallConfig
     from ihbench_async.config.loading import ConfigSource
     from ihbench_async.config.settings import JudgeConfig, ModelConfig
     from ihbench_async.dataset.model import Dataset
@@ -92,6 +93,13 @@ PaceFlag = Annotated[
 SessionFlag = Annotated[
     SessionMode | None,
     Option(help="A session for each reply, or one for each conversation."),
+]
+VoiceActivityModel = Annotated[
+    str | None,
+    Option(
+        help="What tells speech from other sounds: a model on the hub, a path, or `none` to go by "
+        "loudness alone. [default: pyannote's segmentation 3.0, from the hub]"
+    ),
 ]
 
 
@@ -169,8 +177,18 @@ class ModelFlags:
                 "give --config, or both --backend and --model, or --backend FILE.py:NAME"
             )
         check_protocol(protocol, self.pace, self.session)
-        flags = dataclasses.asdict(self) | {"text_only": self.text_only or None}
-        return load_model_config(source, **flags)
+        return load_model_config(source, **self._given)
+
+    def load_live(self, source: "ConfigSource | None") -> "CallConfig":
+        from ihbench_async.config.live import load_call_config
+
+        if source is None and not self.backend:
+            raise UsageError("give --config, or --backend with --base-url or --model")
+        return load_call_config(source, **self._given)
+
+    @property
+    def _given(self) -> dict[str, Any]:
+        return dataclasses.asdict(self) | {"text_only": self.text_only or None}
 
 
 def check_protocol(protocol: str, pace: str | None, session: str | None) -> None:
@@ -235,7 +253,7 @@ class RunFlags:
         ),
     ] = None
     failed_in: Annotated[
-        Path | None, Option(metavar="RUN", help="Only the samples that failed RQ in that run.")
+        Path | None, Option(metavar="RUN", help="Only the samples that failed in that run.")
     ] = None
     trace: Annotated[
         bool, Option("--trace", help="Keep what is sent and received, for `ihbench show`.")
@@ -268,6 +286,15 @@ class RunFlags:
         earlier = read_runs([self.failed_in]).values() if self.failed_in else None
         return Selection.of(self.types or (), self.samples or (), earlier)
 
-    def for_plan(self) -> dict[str, Any]:
-        names = ("limit", "protocol", "overwrite", "max_cost", "trace", "selection")
-        return {name: getattr(self, name) for name in names}
+    def for_plan(self, *, live: bool = False) -> dict[str, Any]:
+        from ihbench_async.planning.selection import Selection
+        from ihbench_async.report.summaries import failed_live_samples
+
+        if live:
+            failed = frozenset(failed_live_samples(self.failed_in)) if self.failed_in else None
+            chosen = Selection.of(self.types or (), self.samples or (), None)
+            selection = dataclasses.replace(chosen, failed=failed)
+        else:
+            selection = self.selection
+        names = ("limit", "protocol", "overwrite", "max_cost", "trace")
+        return {name: getattr(self, name) for name in names} | {"selection": selection}

@@ -80,7 +80,12 @@ def _live_lines(job: JobProgress, elapsed_s: float) -> Iterator[Text]:
 
 
 def _stages(job: JobProgress) -> list[tuple[str, StageProgress]]:
-    stages = [("written", job.conversations), ("answered", job.replies), ("judged", job.verdicts)]
+    stages = [
+        ("written", job.conversations),
+        ("answered", job.replies),
+        ("cut in", job.cut_ins),
+        ("judged", job.verdicts),
+    ]
     return [(label, stage) for label, stage in stages if stage]
 
 

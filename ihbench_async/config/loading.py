@@ -101,8 +101,10 @@ def read_config(source: str | os.PathLike[str]) -> Record:
     for key, value in fields.items():
         if isinstance(value, int | float):
             fields[key] = typed.get(key, value)
-        elif plain_key(str(key)) in ("tools", "extra_body"):
+        elif plain_key(str(key)) in ("tools", "extra_body", "turn_detection", "flush_message"):
             fields[key] = _as_json_would_read(value, typed[key])
+        elif plain_key(str(key)) == "custom_parameters" and value:
+            fields[key] = typed[key]
     return Record(with_plain_keys(fields) | {"name": path.stem}, str(path))
 
 
@@ -160,8 +162,9 @@ def load_config(schema: type[C], source: ConfigSource | None, flags: Mapping[str
     fields |= given
     if ":" in (backend := str(fields.get("backend", ""))):  # a user's own agent names itself
         fields.setdefault("model", backend.rpartition(":")[2].strip() or "agent")
+    unnamed = "bot" if getattr(schema, "takes_calls", False) else "judge"
     fields.setdefault(
-        "name", re.sub(r"[^\w.-]+", "-", str(fields.get("model", "judge"))).strip("-.")
+        "name", re.sub(r"[^\w.-]+", "-", str(fields.get("model", unnamed))).strip("-.")
     )
     # A value with an unset variable in it has one fault, and not two.
     unset = tuple(fault.rpartition(": ")[0] for fault in faults)

@@ -19,6 +19,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SecretStr,
+    model_validator,
 )
 
 from ihbench_async.config.choices import Pace, SessionMode
@@ -28,9 +29,18 @@ from ihbench_async.files.schema import AnySpelling, Schema
 from ihbench_async.usage import Usage
 
 # What `${...}` puts into these may be a credential.
-SECRET_SETTINGS = {"base_url", "client_kwargs", "extra_body", "headers", "transcriber"}
+SECRET_SETTINGS = {
+    "base_url",
+    "client_kwargs",
+    "extra_body",
+    "headers",
+    "transcriber",
+    "custom_parameters",
+}
 
 JsonMode = Literal["auto", "schema", "object", "prompt"]
+
+DEPLOYED_BOTS = ("pcm-socket", "twilio")
 
 _QUERY_KEYS = ("api-version", "deployment")  # Azure's
 _PASTED_ROUTE = re.compile(r"/(chat/completions|audio/(speech|transcriptions))$")
@@ -84,7 +94,7 @@ def backend_name(spelt: str) -> str:
 _BackendName = Annotated[str, AfterValidator(backend_name)]
 
 
-def _checked_url(url: str) -> str:
+def checked_url(url: str) -> str:
     try:
         parts = urlsplit(url)
         has_address = parts.hostname and parts.port != 0
@@ -172,7 +182,7 @@ class EndpointConfig(Schema):
     api_key: SecretStr | None = None
     auth: Annotated[Literal["bearer", "api_key"], AnySpelling] | None = None
     base_url: Annotated[
-        tuple[Annotated[str, AfterValidator(_checked_url)], ...], BeforeValidator(_as_list)
+        tuple[Annotated[str, AfterValidator(checked_url)], ...], BeforeValidator(_as_list)
     ] = ()
     endpoint_name: str | None = None
     headers: Annotated[dict[str, SecretStr], BeforeValidator(_checked_headers)] = {}  # noqa: RUF012
@@ -202,12 +212,15 @@ class EndpointConfig(Schema):
 
     @property
     def secrets(self) -> Secrets:
+        return Secrets(self._keys(), self._variables, self.extra_headers.values())
+
+    def _keys(self) -> list[str]:
         transcriber, headers = getattr(self, "transcriber", None), self.extra_headers
         settings = self.model_dump(mode="json", include=SECRET_SETTINGS) | {"headers": headers}
         keys = [self.key, *keys_in(settings)]
         if transcriber and transcriber.api_key:
             keys.append(transcriber.api_key.get_secret_value().strip())
-        return Secrets(keys, self._variables, headers.values())
+        return keys
 
     def recorded(self) -> dict[str, Any]:
         """The settings as a manifest holds them: no secrets, and nothing that is unset."""
@@ -249,7 +262,7 @@ class TranscriberConfig(Schema):
     model_config = ConfigDict(extra="forbid")
 
     model: str = Field(min_length=1)
-    base_url: Annotated[str, AfterValidator(_checked_url)] | None = None
+    base_url: Annotated[str, AfterValidator(checked_url)] | None = None
     api_key: SecretStr | None = Field(default=None, exclude=True)
     language: str | None = None
     prompt: str | None = None
@@ -268,6 +281,8 @@ class ModelConfig(EndpointConfig):
         "prefix_cache",
         "max_batch_tokens",
     }
+
+    takes_calls: ClassVar[bool] = False
 
     # A backend must declare those of these that it reads.
     backend_options: ClassVar[tuple[str, ...]] = (
@@ -315,6 +330,14 @@ class ModelConfig(EndpointConfig):
     text_backend: _BackendName | None = None
     _agent: dict[str, str] = {}  # noqa: RUF012 (where a user's own agent came from)
     _own_backend: type | None = None  # a class that a Python program gave as `backend`
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_no_deployed_bot(cls, fields: Any) -> Any:
+        backend = backend_name(str(fields.get("backend"))) if isinstance(fields, dict) else None
+        if backend in DEPLOYED_BOTS and not cls.takes_calls:
+            raise ValueError(f"a {backend} bot takes no history; test it with `ihbench call`")
+        return fields
 
     @property
     def served_model(self) -> str:

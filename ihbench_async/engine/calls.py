@@ -56,6 +56,7 @@ class CallSpec:
     request: Callable[[], Awaitable[Reply]]
     store: Callable[[Call], None]  # may find the reply `Unusable`
     is_large: bool = True  # so that sending it could make paced audio late
+    dollars_by_minute: float = 0
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class PaidCalls:
     async def attempt(self, spec: CallSpec) -> Reply:
         asked_at, guess = anyio.current_time(), spec.guess or Usage()
         kind = (self.limiter, spec.kind)
-        reservation = self.ledger.reservation(self.account, kind, guess)
+        reservation = self.ledger.reservation(self.account, kind, guess, spec.dollars_by_minute)
 
         async def send() -> Reply:
             id, estimate = secrets.token_hex(8) if spec.guess else None, reservation.estimate
@@ -147,10 +148,10 @@ class PaidCalls:
         self._reasons.add((key, str(error)))
         self.file.add_to_journal(failed_attempt(key, call, error, id, usage))
 
-    def pay(self, call: str, dollars: float) -> None:
+    def pay(self, call: str, dollars: float, key: Key | None = None) -> None:
         """For a backend's own call, whose price is known before it goes out."""
         self.ledger.pay(self.account, dollars)
-        self.file.add_to_journal(payment(call, dollars))
+        self.file.add_to_journal(payment(call, dollars, key))
 
     @contextmanager
     def traced(self, sample_id: str, epochs: Sequence[int], call: str) -> Iterator[None]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ihbench_async.analysis.live_scores import LiveSummary
 from ihbench_async.analysis.scores import Summary
 from ihbench_async.limits.ledger import Spending
 from ihbench_async.limits.limiter import Limiter
@@ -53,10 +54,11 @@ class JobProgress:
     replies: StageProgress | None = None
     verdicts: StageProgress | None = None
     conversations: StageProgress | None = None
+    cut_ins: StageProgress | None = None
 
     @property
     def only_reused(self) -> bool:
-        stages = [each for each in (self.replies, self.verdicts, self.conversations) if each]
+        stages = [each for each in vars(self).values() if isinstance(each, StageProgress)]
         return any(each.done for each in stages) and not any(each.calls for each in stages)
 
 
@@ -78,6 +80,26 @@ class Outcome:
     missing: tuple[Missing, ...]
     stopped: tuple[str, ...]  # why work ended early, if it did
     summary: Summary | None
+    model_spending: Spending | None
+    judge_spending: Spending | None
+    simulated: bool
+
+    @property
+    def complete(self) -> bool:
+        return not self.missing
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveOutcome:
+    """One agent's live calls, over all starts. Running it again tries what is `missing`."""
+
+    name: str
+    calls: Path
+    results: Path | None
+    planned: int  # cut-ins
+    missing: tuple[Missing, ...]
+    stopped: tuple[str, ...]
+    summary: LiveSummary | None
     model_spending: Spending | None
     judge_spending: Spending | None
     simulated: bool

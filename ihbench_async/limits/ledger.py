@@ -126,22 +126,29 @@ class Ledger:
         self._accounts[name] = Account(prices, charges)
         return self._accounts[name]
 
-    def reservation(self, account: Account, kind: Hashable, guess: Usage) -> Reservation:
+    def reservation(
+        self, account: Account, kind: Hashable, guess: Usage, by_minute: float = 0
+    ) -> Reservation:
         """Calls of one `kind` correct each other's estimates."""
-        return Reservation(self, account, self._calibrations[kind], guess)
+        return Reservation(self, account, self._calibrations[kind], guess, by_minute)
 
     async def hold(self, reservation: Reservation) -> None:
         """Waits for room. Halts the run if there is none even with nothing in flight."""
-        if (cap := self.cap) is None or not reservation.dollars:
+        if (cap := self.cap) is None or not reservation.dollars + reservation.by_minute:
             return
 
         def fits() -> bool:
-            return self._spent + sum(self._held.values()) + reservation.dollars <= cap
+            return (
+                self._spent + sum(self._held.values()) + reservation.dollars + reservation.by_minute
+                <= cap
+            )
 
         await self._released.wait_until(lambda: not self._held or fits())
         if not fits():
             self._halt.set(self._cap_reached)
-        self._held[reservation] = reservation.dollars * reservation.calibration.margin
+        self._held[reservation] = (
+            reservation.dollars * reservation.calibration.margin + reservation.by_minute
+        )
 
     def pay(self, account: Account, dollars: float) -> None:
         """From inside a call that holds a reservation, so it can't wait for room."""
@@ -175,6 +182,7 @@ class Reservation:
     account: Account
     calibration: _Calibration
     guess: Usage
+    by_minute: float = 0  # the dollars that a live call should come to, which it pays as it goes
 
     @property
     def estimate(self) -> Usage:

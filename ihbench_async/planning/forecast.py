@@ -24,14 +24,14 @@ class Forecast:
     audio_s: float  # in the requests' contexts, which is what is billed
     usage: Usage
     pacing_s: float = 0
-    recognition_cost: float = 0
+    cost_by_minute: float = 0
 
     @property
     def cost(self) -> float | None:
         if not self.requests:
             return 0
         of_tokens = self.config.prices.cost(self.usage) if self.config.prices else None
-        return None if of_tokens is None else of_tokens + self.recognition_cost
+        return None if of_tokens is None else of_tokens + self.cost_by_minute
 
     @property
     def quota_s(self) -> float | None:
@@ -65,7 +65,7 @@ def _of_model(job: CheckedJob, context: ContextBuilder) -> Forecast:
         audio_s=sum(context.audio_seconds(task.sample) for task in tasks),
         usage=sum((context.estimate(task.sample) for task in tasks), Usage()),
         pacing_s=max([*paced, sum(paced) / config.max_workers]),
-        recognition_cost=context.recognition_cost(task.sample for task in tasks),
+        cost_by_minute=context.recognition_cost(task.sample for task in tasks),
     )
 
 

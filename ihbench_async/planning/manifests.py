@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from ihbench_async.audio.cache import ClipFile
 from ihbench_async.config.settings import EndpointConfig, JudgeConfig
@@ -24,7 +24,7 @@ from ihbench_async.judging.questions import Prompts
 from ihbench_async.planning.context import ContextBuilder
 from ihbench_async.planning.plan import Plan, Task
 from ihbench_async.planning.selection import Selection
-from ihbench_async.store.manifest import Manifest, describe_run, epochs_by_sample
+from ihbench_async.store.manifest import Kind, Manifest, describe_run, epochs_by_sample
 
 _OPERATIONAL = {
     "agent",
@@ -42,7 +42,11 @@ DATASET_SETTINGS = ("dataset", "system_prompts", "audio")
 
 
 def responses_manifest(
-    plan: Plan, context: ContextBuilder, clips: Mapping[ClipId, ClipFile], tasks: list[Task]
+    plan: Plan,
+    context: ContextBuilder,
+    clips: Mapping[ClipId, ClipFile],
+    tasks: list[Task],
+    kind: Kind = "responses",
 ) -> Manifest:
     config = context.config
 
@@ -60,7 +64,7 @@ def responses_manifest(
     recorded: dict[str, Any] = {"epochs": plan.epochs}
     recorded |= context.channel.recorded if context.channel else {}
     recorded |= config._agent
-    manifest = _manifest("responses", plan, config, recorded, digests, tasks)
+    manifest = _manifest(kind, plan, config, recorded, digests, tasks)
     manifest.inputs = {part: plan.sample_digests[part] for part in ("dataset", "system_prompts")}
     if not config.text_only:
         manifest.inputs["audio"] = context_digests(plan.dataset, clip_digest)
@@ -93,7 +97,7 @@ def dataset_of(earlier: Manifest, dataset: Dataset) -> Dataset | None:
 
 
 def _manifest(
-    kind: Literal["responses", "results"],
+    kind: Kind,
     plan: Plan,
     config: EndpointConfig,
     own: Mapping[str, Any],

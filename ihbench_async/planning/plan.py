@@ -84,7 +84,10 @@ class Task(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """One model's files. With no `model`, `responses` is only read; with no `results`, unjudged."""
+    """One model's files. With no `model`, `responses` is only read; with no `results`, unjudged.
+
+    For live calls, `responses` is the file of cut-ins.
+    """
 
     name: str
     responses: Path
@@ -109,6 +112,7 @@ class Plan:
     max_cost: float | None = None
     shard: Shard | None = None
     dataset_only_grows: bool = False  # so stored replies hold for a dataset with more in it
+    voice_activity_model: str | None = None  # for live calls
 
     def __post_init__(self) -> None:
         if self.epochs < 1 or (self.limit is not None and self.limit < 1):

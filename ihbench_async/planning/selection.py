@@ -56,7 +56,9 @@ class Selection:
         ]
         if self.failed is not None and not self.failed & samples:
             how = (
-                f"is in {dataset.source}" if self.failed else "exists: every judged reply passed RQ"
+                f"is in {dataset.source}"
+                if self.failed
+                else "exists: every one that was scored passed"
             )
             faults.append(f"no sample that failed in that run {how}")
         if not (faults or any(map(self.includes, dataset.samples))):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ihbench_async.errors import ProviderError
@@ -53,8 +53,31 @@ def round_billed(key: Key, call: str, usage: Usage) -> Entry:
     return _entry(key, call, None) | {"usage": usage_to_json(usage)}
 
 
-def payment(call: str, dollars: float) -> Entry:
-    return {"call": call, "dollars": dollars}
+def payment(call: str, dollars: float, key: Key | None = None) -> Entry:
+    return (_entry(key, call, None) if key else {"call": call}) | {"dollars": dollars}
+
+
+def call_ended(key: Key, id: str | None, usage: Usage | None) -> Entry:
+    return _entry(key, "call", id) | {"usage": usage_to_json(usage)}
+
+
+def cut_in_finished(facts: Row) -> Entry:
+    """Its recording is on the disk, so it can be timed whatever befalls the rest of the call."""
+    return _entry((facts["sample_id"], facts["epoch"]), "call", None) | {"cut_in": dict(facts)}
+
+
+def cut_in_void(key: Key, recording: str) -> Entry:
+    return _entry(key, "call", None) | {"void": recording}
+
+
+def finished_cut_ins(entries: Sequence[Entry]) -> dict[Key, Entry]:
+    """A sample's first stands, unless its recording turned out to be of no use."""
+    void = {(e["sample_id"], e["epoch"], e["void"]) for e in entries if "void" in e}
+    finished: dict[Key, Entry] = {}
+    for facts in (entry["cut_in"] for entry in entries if "cut_in" in entry):
+        if (*(key := (facts["sample_id"], facts["epoch"])), facts["recording"]) not in void:
+            finished.setdefault(key, facts)
+    return finished
 
 
 def trace_kept(sample_id: str, epochs: Iterable[int], call: str, items: list[Entry]) -> Entry:

@@ -31,11 +31,14 @@ def merge(target: Path) -> list[Merged]:
     if target.is_dir():
         manifests = target.glob(f"shards/*-of-*/responses/*{_MANIFEST}")
         names = sorted({path.name.removesuffix(_MANIFEST) for path in manifests})
-        if not names:
-            raise UsageError(f"{target}: holds no shards")
         paths = [
             target / kind / f"{name}.jsonl" for name in names for kind in ("responses", "results")
         ]
+        called = target.glob(f"shards/*-of-*/calls/*{_MANIFEST}")
+        for name in sorted({path.name.removesuffix(_MANIFEST) for path in called}):
+            paths.append(target / "calls" / f"{name}.jsonl")
+        if not paths:
+            raise UsageError(f"{target}: holds no shards")
     decided: list[tuple[StoredRun, Merged]] = []
     with ExitStack() as locks:
         for path in paths:

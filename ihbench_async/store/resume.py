@@ -21,7 +21,7 @@ import orjson
 from ihbench_async.errors import DataError, UsageError
 from ihbench_async.files.reading import Record, read_records
 from ihbench_async.store.changes import changed_samples, changed_settings
-from ihbench_async.store.journal import Entry, verdict_kinds
+from ihbench_async.store.journal import Entry, finished_cut_ins, verdict_kinds
 from ihbench_async.store.manifest import (
     Manifest,
     beside,
@@ -32,12 +32,14 @@ from ihbench_async.store.manifest import (
     shard_folder,
     sibling_shards,
 )
-from ihbench_async.store.rows import Key, ResponseRow, ResultRow, parse_rows, response_id
+from ihbench_async.store.recording import events_path
+from ihbench_async.store.rows import CutInRow, Key, ResponseRow, ResultRow, parse_rows, response_id
 
 Row = dict[str, Any]
 Replies = Mapping[Key, ResponseRow]
 
 _LISTED_CONFLICTS = 3
+_ROWS: dict[str, Any] = {"responses": ResponseRow, "results": ResultRow, "calls": CutInRow}
 
 log = logging.getLogger(__name__)
 
@@ -53,14 +55,13 @@ class StoredRun:
     # How the files that lie there now are kept as .bakN: all of them, or a copy if some rows stay.
     backup: Literal["move", "copy"] | None = None
     companions: Sequence[Path] = ()  # the run's other files, which are moved with it
-    borrowed_audio: Mapping[str, Path] = field(default_factory=dict)  # by `audio_file`
+    borrowed_audio: Mapping[str, Path] = field(default_factory=dict)  # by its name
     nulled: frozenset[Key] = frozenset()  # replies that the user set to null, to be asked again
 
     @property
     def holds_paid_work(self) -> bool:
-        return bool(self.rows) or any(
-            "verdict" in each or "answer" in each for each in self.journal
-        )
+        answers = any("verdict" in each or "answer" in each for each in self.journal)
+        return bool(self.rows or answers or finished_cut_ins(self.journal))
 
 
 def resume(
@@ -167,7 +168,7 @@ def _keep(
     before, now = own.manifest, fresh.manifest
     current = _current(own, now.restarts or {})
     paid_for = {key[0] for key in current.rows} | {
-        entry["sample_id"] for entry in current.journal if "verdict" in entry
+        entry["sample_id"] for entry in current.journal if "verdict" in entry or "cut_in" in entry
     }
     if changes := changed_settings(before, now, may_change, paid_for, is_part=merging):
         if current.holds_paid_work:
@@ -273,11 +274,18 @@ def _take_over(
     for part in (kept, *parts):
         entries |= Counter(map(orjson.dumps, part.journal))
     journal = [orjson.loads(entry) for entry in entries.elements()]
+    for part in parts:
+        for each in (*part.rows.values(), *finished_cut_ins(part.journal).values()):
+            if name := each.get("recording"):
+                recording = beside(part.path, "audio") / Path(name).name
+                audio |= {file.name: file for file in (recording, events_path(recording))}
     return replace(kept, rows=rows, journal=journal, borrowed_audio=audio)
 
 
 def _gist(row: Row) -> list[Any]:
-    return [row.get(name) for name in ("response", "tf_win_score", "rq_pass", "rq_score")]
+    return [
+        row.get(name) for name in ("response", "recording", "tf_win_score", "rq_pass", "rq_score")
+    ]
 
 
 def _tidied(run: StoredRun, replies: Replies | None) -> StoredRun:
@@ -345,7 +353,7 @@ def _read_part(path: Path, manifest: Manifest) -> StoredRun:
     if manifest.kind == "conversations":
         keys = [(record.fields.get("id", ""), 0) for record in records]
     else:
-        keys = [*parse_rows(ResultRow if manifest.kind == "results" else ResponseRow, records, [])]
+        keys = [*parse_rows(_ROWS[manifest.kind], records, [])]
     rows = {
         key: record.fields
         for key, record in zip(keys, records, strict=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import os
 import shutil
 import tempfile
@@ -217,9 +218,10 @@ class RunFile:
 
 def _copy_audio(stored: StoredRun) -> None:
     for name, source in stored.borrowed_audio.items():
-        if source.is_file():
-            (folder := beside(stored.path, "audio")).mkdir(exist_ok=True)
-            shutil.copyfile(source, folder / name)
+        target = beside(stored.path, "audio") / name
+        if source.is_file() and not (target.is_file() and filecmp.cmp(source, target)):
+            target.parent.mkdir(exist_ok=True)
+            shutil.copy2(source, target)
 
 
 @asynccontextmanager

@@ -139,15 +139,15 @@ async def test_a_rejected_response_is_retried_on_new_sessions_and_never_scored(r
 
 
 async def test_slow_pongs_do_not_drop_a_healthy_call(runner, monkeypatch):
-    from ihbench_async.backends.realtime import backend
+    from ihbench_async.backends.realtime import socket_link
 
-    connect, sockets = backend._Connect, []
+    connect, sockets = socket_link._Connect, []
 
     async def pinging_often(*args, **options):
         sockets.append(await connect(*args, **options, ping_interval=0.01))
         return sockets[-1]
 
-    monkeypatch.setattr(backend, "_Connect", pinging_often)
+    monkeypatch.setattr(socket_link, "_Connect", pinging_often)
     async with serve(Settings(pong_s=30, reply_s=0.1)) as sim:
         await runner(sim, "gemini-live", limit=1)
     assert only_reply(runner)["attempts"] == 1

@@ -11,6 +11,7 @@ from ihbench_async import Reply, load_dataset
 from ihbench_async.backends.own_agent import own_agent_config
 from ihbench_async.cli.progress import plain_line
 from ihbench_async.config.loading import load_judge_config
+from ihbench_async.config.settings import ModelConfig
 from ihbench_async.engine import pipeline
 from ihbench_async.planning.plan import Plan, job_in_folder
 from tests.support import sound_verdict, write_dataset
@@ -40,7 +41,7 @@ def run(agent=quick_agent, judge=quick_judge, *, shape=(12, 4), model=(), judgin
         write_dataset(
             Path("virtual"), {f"c{n}": ["normal"] * shape[1] for n in range(shape[0])}, 0.01
         )
-    config = own_agent_config(agent, {"model": "m", "text_only": True, **dict(model)})
+    config = own_agent_config(agent, {"model": "m", "text_only": True, **dict(model)}, ModelConfig)
     plan = Plan(
         dataset=load_dataset("virtual"),
         jobs=(job_in_folder(config, Path("out")),),

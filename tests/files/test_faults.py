@@ -157,7 +157,7 @@ async def test_a_frame_past_the_limit(runner, sim, monkeypatch):
         await socket.receive()
         return socket
 
-    monkeypatch.setattr("ihbench_async.backends.realtime.backend.LARGEST_REPLY_BYTES", 1000)
+    monkeypatch.setattr("ihbench_async.backends.realtime.socket_link.LARGEST_REPLY_BYTES", 1000)
     app = web.Application()
     app.router.add_get("/v1/realtime", shout)
     async with TestServer(app, host="127.0.0.1") as server:

@@ -78,13 +78,14 @@ class GeminiProtocol(WireProtocol):
         if config.voice:
             voice = {"prebuiltVoiceConfig": {"voiceName": config.voice}}
             generation["speechConfig"] = {"voiceConfig": voice}
+        # Left on in a replay, it takes forceful speech for a barge-in, and the model says nothing.
+        detection = {"disabled": True} if self.turn_detection is None else self.turn_detection
         setup = {
             "model": f"models/{config.served_model.removeprefix('models/')}",
             "generationConfig": generation,
             "systemInstruction": {"parts": [{"text": instructions}]},
             "outputAudioTranscription": {},
-            # Left on, it takes forceful speech for a barge-in, and the model says nothing.
-            "realtimeInputConfig": {"automaticActivityDetection": {"disabled": True}},
+            "realtimeInputConfig": {"automaticActivityDetection": detection},
             "historyConfig": {"initialHistoryInClientContent": True},
             **gemini_format.tools_of(config, live=True),
         }
@@ -99,18 +100,18 @@ class GeminiProtocol(WireProtocol):
         return []
 
     def begin_speech(self) -> Frames:
-        return [self._take_turns(), _ACTIVITY_START]
+        return [self.take_turns(), _ACTIVITY_START]
 
-    def _take_turns(self) -> bytes:
+    def take_turns(self) -> bytes:
         """The first such message is the history, and starts no reply. A second one does."""
         turns, self._history = self._history, []
         return orjson.dumps({"clientContent": {"turns": turns, "turnComplete": True}})
 
     def say(self, turn: Turn) -> Frames:
         if turn.audio is None:  # the server hangs up on activity marks with no audio between them
-            history = self._take_turns()
+            history = self.take_turns()
             self.add(turn)
-            self._asks_for_reply = self._take_turns()
+            self._asks_for_reply = self.take_turns()
             return [history]
         pcm = turn.audio.data
         chunks = (pcm[at : at + _UNPACED_CHUNK] for at in range(0, len(pcm), _UNPACED_CHUNK))

@@ -112,8 +112,9 @@ class OpenAIProtocol(WireProtocol):
         self._responses: list[Response] = []
         self._response_ids: set[Any] = set()  # of all that the server has created
         self._watch = HistoryWatch()
-        self._answered_by: str | None = None
+        self.answered_by: str | None = None
         self._expires_at: float | None = None
+        self.speech_interrupts = True  # whether the caller's speech ends a response
 
     @property
     def settled(self) -> bool:
@@ -135,13 +136,18 @@ class OpenAIProtocol(WireProtocol):
             "type": "realtime",
             "instructions": instructions,
             "output_modalities": [config.reply_modality],
-            "audio": {"input": {"format": self._input_format, "turn_detection": None}},
+            "audio": {"input": {"format": self._input_format, "turn_detection": self._detection}},
             "truncation": "disabled",  # or the oldest turns would be dropped without a word
             **self._tuning(),
         }
         if config.voice:
             session["audio"]["output"] = {"voice": config.voice}
         return session
+
+    @property
+    def _detection(self) -> dict[str, Any] | None:
+        tuning = self.turn_detection
+        return None if tuning is None else {"type": "server_vad", **tuning}
 
     @property
     def _input_format(self) -> dict[str, Any]:
@@ -169,7 +175,7 @@ class OpenAIProtocol(WireProtocol):
             said = {"type": "message", "role": turn.role, "content": content}
             items = [said] if turn.text or not turn.tool_calls else []
             return self._create(
-                *items, *map(_call, turn.tool_calls), *map(_result, turn.tool_calls)
+                *items, *map(_call, turn.tool_calls), *map(tool_result, turn.tool_calls)
             )
         encoded, step = turn.audio.base64, self.largest_append
         if self.audio_in_items and len(encoded) <= step:
@@ -231,8 +237,7 @@ class OpenAIProtocol(WireProtocol):
         elif kind == "input_audio_buffer.speech_started":
             self._detected_speech = True
         elif kind == "rate_limits.updated":
-            limits = {each.get("name"): each.get("limit") for each in message["rate_limits"]}
-            return [LimitsStated(RateLimits(limits.get("requests"), limits.get("tokens")))]
+            return [LimitsStated(limits_in(message))]
         elif kind in ("session.created", "session.updated"):
             self._on_session(kind, message.get("session") or {})
         if not self._sent_settings:
@@ -240,7 +245,7 @@ class OpenAIProtocol(WireProtocol):
         return []
 
     def _on_session(self, kind: str, session: dict[str, Any]) -> None:
-        self._answered_by = session.get("model") or self._answered_by
+        self.answered_by = session.get("model") or self.answered_by
         if expires_at := session.get("expires_at"):
             self._expires_at = expires_at - _EXPIRY_MARGIN_S
         if kind == self._awaited == self.configured_event:
@@ -251,6 +256,10 @@ class OpenAIProtocol(WireProtocol):
         """It acts only on audio that is streamed in."""
         config, listening = self._config, (session.get("audio") or {}).get("input") or {}
         detection = listening.get("turn_detection", session.get("turn_detection")) or {}
+        if self.turn_detection is not None:
+            interrupts = {**self.turn_detection, **detection}.get("interrupt_response")
+            self.speech_interrupts = interrupts is not False
+            return
         streams = not config.text_only and (config.pace != "none" or not self.audio_in_items)
         if streams and detection and detection.get("type", "server_vad"):
             raise self._turn_detection_on("the server says that it will cut the caller's turns")
@@ -317,7 +326,7 @@ class OpenAIProtocol(WireProtocol):
         outcome = response.outcome(done)
         if isinstance(outcome, Reply):
             self._watch.response_done(outcome.usage)
-            outcome = replace(outcome, answered_by=done.get("model") or self._answered_by)
+            outcome = replace(outcome, answered_by=done.get("model") or self.answered_by)
             if self._out_of_band and self._watch.tainted(response.tag):
                 usage, outcome = outcome.usage, _replies_kept()
                 outcome.usage = usage
@@ -331,7 +340,7 @@ class OpenAIProtocol(WireProtocol):
         if whole := response.rounds.add(outcome):
             return [Ended(response.tag, whole)]
         assert isinstance(outcome, Reply)
-        frames = self._create(*map(_result, outcome.tool_calls)) + self.request(response.tag)
+        frames = self._create(*map(tool_result, outcome.tool_calls)) + self.request(response.tag)
         self._responses[-1].rounds = response.rounds
         return [ToolsAnswered(response.tag, frames)]
 
@@ -364,12 +373,17 @@ class OpenAIProtocol(WireProtocol):
         return Throttled(str(error)) if code in (1013, 4429) else super().closed(code, reason)
 
 
+def limits_in(message: dict[str, Any]) -> RateLimits:
+    limits = {each.get("name"): each.get("limit") for each in message["rate_limits"]}
+    return RateLimits(limits.get("requests"), limits.get("tokens"))
+
+
 def _call(call: ToolCall) -> dict[str, Any]:
     made = {"name": call.name, "arguments": json_text(call.arguments)}
     return {"type": "function_call", "call_id": call.id, **made}
 
 
-def _result(call: ToolCall) -> dict[str, Any]:
+def tool_result(call: ToolCall) -> dict[str, Any]:
     return {"type": "function_call_output", "call_id": call.id, "output": json_text(call.result)}
 
 

@@ -68,7 +68,7 @@ class Response:
         """Goes by the response's status: a failed response may hold a `completed` message."""
         status, details = done.get("status"), done.get("status_details")
         details = details if isinstance(details, dict) else {}  # xAI's is a word
-        reason, usage = details.get("reason"), readable_usage(_usage, done.get("usage"))
+        reason, usage = details.get("reason"), readable_usage(realtime_usage, done.get("usage"))
         if status == "failed":
             error = failure(details.get("error"))
             error.usage = usage or error.usage
@@ -122,7 +122,7 @@ def _lacks_transcript(item: dict[str, Any]) -> bool:
     return any("audio" in each.get("type", "") and each.get("transcript") is None for each in parts)
 
 
-def _usage(usage: dict[str, Any]) -> Usage:
+def realtime_usage(usage: dict[str, Any]) -> Usage:
     taken = usage.get("input_token_details") or {}
     given = usage.get("output_token_details") or {}
     return Usage(

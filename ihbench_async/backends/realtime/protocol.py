@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +61,8 @@ class WireProtocol(ABC):
 
     states_limits = False  # whether a reply may be followed by the account's rate limits
     lockstep = False  # whether each turn must be acknowledged before the next is sent
+    # For a live call: the server takes the turns, with these changes to its defaults.
+    turn_detection: Mapping[str, Any] | None = None
 
     @property
     def expiring(self) -> bool:

@@ -1,4 +1,4 @@
-"""Drives a protocol over one open WebSocket."""
+"""Drives a protocol over one open link."""
 
 from __future__ import annotations
 
@@ -9,10 +9,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import anyio
-from websockets.asyncio.client import ClientConnection
-from websockets.asyncio.server import broadcast
-from websockets.exceptions import ConnectionClosed
-from websockets.frames import CloseCode
 
 from ihbench_async.audio.pacing import Pacer, chunk_timer
 from ihbench_async.backends.realtime.protocol import (
@@ -24,16 +20,16 @@ from ihbench_async.backends.realtime.protocol import (
     ToolsAnswered,
     WireProtocol,
 )
+from ihbench_async.backends.realtime.socket_link import Frame, SocketLink
 from ihbench_async.clients.http import too_large
-from ihbench_async.clients.replies import SIMULATOR_HEADER, Reply, Turn
+from ihbench_async.clients.replies import Reply, Turn
 from ihbench_async.clients.trace import current_trace
 from ihbench_async.concurrency import Notifier, TimeLimit, deadline, time_limit
-from ihbench_async.errors import ProviderError, Transient, Unusable
+from ihbench_async.errors import ProviderError, Unusable
 from ihbench_async.files.sizes import LARGEST_REPLY_BYTES
 from ihbench_async.files.text import parse_json
 from ihbench_async.limits.quota import RateLimits
 
-CLOSE_TIMEOUT_S = 1.0
 _GREETING_S = 2.0  # some servers send none
 _LIMITS_S = 0.25
 _COMMIT_S = 10.0
@@ -63,18 +59,17 @@ class SocketSession:
 
     def __init__(
         self,
-        socket: ClientConnection,
+        link: SocketLink,
         protocol: WireProtocol,
         timeout_s: float,
         limits: LimitsListener,
     ) -> None:
-        self._trace = current_trace()
         self._limits = limits
         self._limits_may_follow = False
-        self._socket = socket
+        self._link = link
+        link.why_closed = protocol.closed
         self._protocol = protocol
         self._timeout_s = timeout_s
-        self._simulated = bool(socket.response and SIMULATOR_HEADER in socket.response.headers)
         self._tags = itertools.count()
         self._asked: dict[int, _Asked] = {}
         self._failure: ProviderError | None = None
@@ -95,7 +90,7 @@ class SocketSession:
             await self._settle()
 
     async def add(self, turns: Sequence[Turn]) -> None:
-        self._trace = current_trace()
+        self._link.trace = current_trace()
         with deadline(self._timeout_s, "uploading the history"):
             for turn in turns:
                 if turn.audio:
@@ -123,7 +118,7 @@ class SocketSession:
 
     async def reply(self, sample_id: str = "", conversation_id: str = "") -> Reply:
         if trace := current_trace():
-            self._trace = trace.outermost  # replies that share a socket share their trace
+            self._link.trace = trace.outermost  # replies that share a socket share their trace
         tag = next(self._tags)
         self._bytes_allowed = LARGEST_REPLY_BYTES * (len(self._asked) + 1)
         with deadline(self._timeout_s, "waiting for the reply") as limit:
@@ -140,7 +135,7 @@ class SocketSession:
             outcome,
             first_token_s=asked.first_token_s,
             last_token_s=asked.last_token_s,
-            simulated=self._simulated,
+            simulated=self._link.simulated,
         )
 
     async def _outcome(self, asked: _Asked) -> Reply | ProviderError:
@@ -155,7 +150,7 @@ class SocketSession:
                     )
                 )
             if lingering.scope.cancelled_caught and asked.linger_s == math.inf:
-                self._dispatch(self._protocol.stop_lingering())
+                self._dispatch(self._protocol.stop_lingering(), anyio.current_time())
         return asked.outcome
 
     async def aclose(self) -> None:
@@ -166,22 +161,20 @@ class SocketSession:
                         lambda: self._failure or not self._limits.is_waited_for
                     )
                 self._limits.is_waited_for = False
-            with anyio.move_on_after(CLOSE_TIMEOUT_S):
-                await self._socket.close()
         finally:
-            self._socket.transport.abort()
+            await self._link.aclose()
 
     async def read(self) -> None:
         try:
             while True:
-                self._receive(await self._socket.recv(decode=False))
+                for event in await self._link.receive():
+                    assert isinstance(event, Frame)
+                    self._receive(event.content, event.at)
                 self._chunk_timer.catch_up()
-        except ConnectionClosed as closed:
-            self._fail(self._why_closed(closed))
+        except ProviderError as error:
+            self._fail(error)
 
-    def _receive(self, frame: bytes) -> None:
-        if self._trace:
-            self._trace.note("received", frame)
+    def _receive(self, frame: bytes, at: float) -> None:
         self._bytes_allowed -= len(frame)
         if self._asked and self._bytes_allowed < 0:
             self._fail(too_large())
@@ -190,7 +183,7 @@ class SocketSession:
         try:
             if not isinstance(message := parse_json(frame), dict):
                 raise ValueError("it is not an event")
-            self._dispatch(self._protocol.receive(message))
+            self._dispatch(self._protocol.receive(message), at)
         except ProviderError as error:
             self._fail(error)
         except Exception as error:
@@ -198,8 +191,7 @@ class SocketSession:
             if self._asked or frame.startswith(b"{"):
                 self._fail(Unusable(f"the server sent a frame that can't be read: {error!r}"))
 
-    def _dispatch(self, events: list[Event]) -> None:
-        now = anyio.current_time()
+    def _dispatch(self, events: list[Event], now: float) -> None:
         for event in events:
             if isinstance(event, LimitsStated):
                 self._limits.is_waited_for = False
@@ -222,14 +214,6 @@ class SocketSession:
         if not (events and isinstance(events[-1], Output)):
             self._changed.notify()
 
-    def _why_closed(self, closed: ConnectionClosed) -> ProviderError:
-        if closed.rcvd is not None and (closed.sent is None or closed.rcvd_then_sent):
-            return self._protocol.closed(closed.rcvd.code, closed.rcvd.reason)
-        if closed.sent is not None and closed.sent.code == CloseCode.MESSAGE_TOO_BIG:
-            return too_large()
-        # Any other code that we sent says nothing about the provider.
-        return Transient(f"the connection was lost ({closed})")
-
     def _fail(self, error: ProviderError) -> None:
         # The first cause stands: an error event says more than the close that follows it.
         self._failure = self._failure or error
@@ -245,22 +229,13 @@ class SocketSession:
 
     def _send_speech(self, pcm: bytes) -> bool:
         self._check()
-        if self._socket.transport.get_write_buffer_size():
-            return False  # the network is behind, and that must show as lateness
-        # The library's one way to send without awaiting.
-        broadcast([self._socket], frame := self._protocol.speech(pcm), text=True)
-        if self._trace:
-            self._trace.note("sent", frame)
+        if self._link.is_behind:
+            return False
+        self._link.send_now(self._protocol.speech(pcm))
         return True
 
     async def _send(self, frames: Frames) -> None:
         self._check()
-        try:
-            for frame in frames:
-                if self._trace:
-                    self._trace.note("sent", frame)
-                await self._socket.send(frame, text=True)
-                self._chunk_timer.catch_up()
-        except ConnectionClosed:
+        if not await self._link.send(frames):
             await self._changed.wait_until(lambda: self._failure)
             self._check()

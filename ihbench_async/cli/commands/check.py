@@ -1,6 +1,6 @@
 """`ihbench check`"""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,9 +9,19 @@ from ihbench_async.cli.options import Config, Exit, JudgeChoice, ModelFlags
 if TYPE_CHECKING:
     from ihbench_async.clients.replies import Reply
     from ihbench_async.diagnostics.check import Checked, CheckedJudge
+    from ihbench_async.diagnostics.check_call import CheckedCall
 
 
-def check(*, config: Config = None, models: ModelFlags, judge: JudgeChoice) -> None:
+def check(
+    *,
+    config: Config = None,
+    live: Annotated[
+        bool,
+        typer.Option("--live", help="Place a short live call. A deployed bot always gets one."),
+    ] = False,
+    models: ModelFlags,
+    judge: JudgeChoice,
+) -> None:
     """Make a tiny real request to a model, a judge or both, and show what came back.
 
     A model is asked for a code word that only an earlier spoken turn holds, which reveals a server
@@ -21,19 +31,42 @@ def check(*, config: Config = None, models: ModelFlags, judge: JudgeChoice) -> N
     import anyio
 
     from ihbench_async.diagnostics.check import check_judge, check_model
+    from ihbench_async.diagnostics.check_call import check_call
     from ihbench_async.judging.questions import Prompts
 
     has_judge = judge != JudgeChoice()
     has_model = config or models != ModelFlags() or not has_judge
-    model_config = models.load(config) if has_model else None
+    live = live or _names_a_bot(config, models)
+    call_config = models.load_live(config) if live else None
+    model_config = models.load(config) if has_model and not live else None
     judge_config = judge.load() if has_judge else None
     prompts, sound = Prompts(judge.judge_prompts), True
     if model_config:
         sound = _show_model(anyio.run(check_model, model_config))
+    if call_config:
+        sound = _show_call(anyio.run(check_call, call_config))
     if judge_config:
         _show_judge(anyio.run(check_judge, judge_config, prompts))
     if not sound:
         raise typer.Exit(Exit.INCOMPLETE)
+
+
+def _names_a_bot(config: str | None, models: ModelFlags) -> bool:
+    from ihbench_async.config.loading import read_config
+    from ihbench_async.config.settings import DEPLOYED_BOTS, backend_name
+
+    backend = models.backend or (config and read_config(config).fields.get("backend"))
+    return backend_name(str(backend)) in DEPLOYED_BOTS
+
+
+def _show_call(call: "CheckedCall") -> bool:
+    typer.echo("call:    connected" + ", to the SIMULATOR" * call.simulated)
+    typer.echo(f"speech:  began {call.first_speech_s:.1f} s in, and lasted {call.greeting_s:.1f} s")
+    if call.answer_s is None:
+        typer.echo("answer:  NONE. The agent spoke, but did not answer the caller's question.")
+    else:
+        typer.echo(f"answer:  began {call.answer_s:.2f} s after the caller's question")
+    return call.answer_s is not None
 
 
 def _who(reply: "Reply") -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option, echo
 
@@ -20,9 +20,14 @@ from ihbench_async.cli.options import (
     TextOnly,
     check_protocol,
 )
-from ihbench_async.errors import IHBenchError
+from ihbench_async.errors import IHBenchError, UsageError
+
+if TYPE_CHECKING:
+    from ihbench_async.dataset.model import Dataset
 
 _LATENCY = ("--first-token-s", "0.2", "--reply-s", "0.4", "--verdict-s", "0.5")
+_LIVE_AGENTS = ("yields", "pauses", "deaf", "skittish", "mute")
+_LIVE_CONVERSATIONS = 2
 
 
 def demo(
@@ -30,6 +35,9 @@ def demo(
     output_dir: Annotated[
         Path | None, Option(help="Keep the files here. [default: a temporary folder]")
     ] = None,
+    live: Annotated[
+        bool, Option("--live", help="Place live calls to five agents with different faults.")
+    ] = False,
     epochs: Epochs = 1,
     text_only: TextOnly = False,
     pace: PaceFlag = None,
@@ -46,6 +54,8 @@ def demo(
     from ihbench_async.planning.plan import Plan, job_in_folder
 
     check_protocol(options.protocol, pace, session)
+    if live and (text_only or pace or session):
+        raise UsageError("--text-only, --pace and --session are for replay, and not for --live")
     with ExitStack() as stack:
         resumable = output_dir is not None
         if output_dir is None:
@@ -53,6 +63,9 @@ def demo(
             if data.audio_cache == DatasetFlags.audio_cache:
                 data = replace(data, audio_cache=output_dir / "audio")
         dataset = data.load(default="sample")
+        if live:
+            _call_agents(dataset, output_dir, epochs, options, files_are_kept=resumable)
+            return
         simulated = stack.enter_context(simulated_model())
         flags = {"text_only": text_only, "pace": pace, "session": session}
         model = load_model_config(simulated, name="demo", **flags)
@@ -67,6 +80,31 @@ def demo(
         echo(f"Running {len(plan.tasks())} interruptions against the simulator.", err=True)
         report = output_dir / "report.html" if resumable else Path("ihbench-demo.html")
         execute(plan, options, report=report, files_are_kept=resumable)
+
+
+def _call_agents(
+    dataset: "Dataset", folder: Path, epochs: int, options: RunFlags, *, files_are_kept: bool
+) -> None:
+    from ihbench_async.cli.live import execute_calls
+    from ihbench_async.config.live import load_call_config
+    from ihbench_async.planning.live import NO_MODEL, live_job
+    from ihbench_async.planning.plan import Plan
+
+    if not (options.types or options.samples or options.failed_in or options.limit):
+        first = dataset.conversations[:_LIVE_CONVERSATIONS]
+        options = replace(options, samples=[each.id for each in first])
+    with simulated_model() as simulated:
+        simulated |= {"max_workers": 12, "prices": simulated["prices"] | {"audio_output": 0}}
+        agents = [load_call_config(simulated, name=a, model=f"sim-{a}") for a in _LIVE_AGENTS]
+        plan = Plan(
+            jobs=tuple(live_job(each, folder) for each in agents),
+            dataset=dataset,
+            epochs=epochs,
+            voice_activity_model=NO_MODEL,  # it is a download, and these agents' line is clean
+            **options.for_plan(live=True),
+        )
+        echo(f"Cutting in {len(plan.tasks())} times on each of five simulated agents.", err=True)
+        execute_calls(plan, options, files_are_kept=files_are_kept)
 
 
 @contextmanager
