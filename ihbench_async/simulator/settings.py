@@ -98,6 +98,8 @@ class Settings:
             raise ValueError(f"turn_s must be positive, and at most {LONGEST_TURN_S}")
         if not -100 <= (self.agent_noise_snr_db or 0) <= 100:
             raise ValueError("agent_noise_snr_db must be between -100 and 100")
+        if missing := [path for path in self.backchannels or () if not path.is_file()]:
+            raise ValueError(f"the backchannel {missing[0]} is not a file")
         if not math.isfinite(self.stop_s + self.response_gap_s):
             raise ValueError("stop_s and response_gap_s must be finite")
         if not 0 <= self.fault_rate <= 1:

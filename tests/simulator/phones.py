@@ -58,7 +58,7 @@ class Phone:
         self.played = []  # the level of each frame
         self.queue = np.zeros(0)
         self.received = 0  # samples
-        self.flushes = 0
+        self.flushes = []  # their times
         self._noise = noise
         self._random = np.random.default_rng(1)
         self._began_at = None
@@ -94,7 +94,7 @@ class Phone:
 
     def flush(self):
         self.queue = np.zeros(0)
-        self.flushes += 1
+        self.flushes.append(len(self.played) * FRAME_S)
 
     async def listen(self):
         try:

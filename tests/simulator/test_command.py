@@ -49,6 +49,8 @@ def test_a_busy_port_is_a_usage_error():
         (["--quirks", "think-tags,shy"], "unknown quirk 'shy'; choose from no-json-schema"),
         (["--fault-rate", "2"], "between 0 and 1"),
         (["--window-s", "0"], "positive"),
+        (["--delivery", "post"], "burst, realtime or realtime-no-flush"),
+        (["--stop-s", "-1"], "stop_s must not be negative"),
     ],
 )
 def test_a_bad_flag_says_what_is_allowed(flags, words):

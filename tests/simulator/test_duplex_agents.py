@@ -39,7 +39,7 @@ def test_it_stops_and_answers_at_the_set_times(link, delivery):
     )
     greeting, answer = phone.turns()
     assert (greeting[1] - start, answer[0] - end) == near((0.5, 1.0))
-    assert phone.flushes == (delivery != "realtime-no-flush") or link.__name__ in ("OpenAi", "Xai")
+    assert (near(greeting[1]) in phone.flushes) == (delivery != "realtime-no-flush")
     (call,) = sim.live_calls
     assert [turn.stopped for turn in call.turns] == [True, False]
     assert call.turns[0].end_at == near(phone.time_of(greeting[1]))
@@ -67,7 +67,8 @@ def test_it_hears_the_caller_through_noise():
     noise = clip(CUT_IN, 8000).std() / 10 ** (15 / 20)
     _, phone, (start, end) = on_call(cutting_in(), Twilio, "yields", dialling={"noise": noise})
     greeting, answer = phone.turns()
-    assert (greeting[1] - start, answer[0] - end) == near((0.4, 1.2), 0.1)
+    assert greeting[1] - start == near(0.4, 0.05)
+    assert 1.0 < answer[0] - end <= 1.2  # the noise covers the last word's soft end
 
 
 def test_yields_talks_through_a_backchannel_and_still_stops_for_a_cut_in_just_after_it():

@@ -15,7 +15,7 @@ from .voice import Samples, read_clip
 
 _SAMPLE = Path(__file__).parents[2] / "dataset" / "sample"
 _RATE = 8000
-_LIKENESS = 0.85  # the correlation from which two sounds count as one recording
+_LIKENESS = 0.8  # the correlation from which two sounds count as one recording
 
 
 class Backchannels:

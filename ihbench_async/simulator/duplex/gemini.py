@@ -38,8 +38,8 @@ class DuplexLive(LiveSession, DuplexSession):
 
     def _take_content(self, content: Json) -> None:
         if self.agent and self.agent.is_speaking:  # any content interrupts the model
-            self.agent.cancel()
             self.spawn(self._content(interrupted=True))
+            self.agent.cancel()
         super()._take_content(content)
 
     def _ask(self) -> None:

@@ -13,13 +13,13 @@ from ..audio import AudioFormat
 from .voice import FRAME_S, Samples
 
 _QUIETEST_SPEECH = 10 ** (-60 / 10)  # as a power, where full scale is 1
-_OVER_NOISE = 10 ** (8 / 10)
-_LONE_FRAME = 10 ** (5 / 10)  # a frame with no loud one before it must be this much louder still
+_OVER_NOISE = 10 ** (10 / 10)
+_LONE_FRAME = 10 ** (3 / 10)  # a frame with no loud one before it must be this much louder still
 _BLOCK_FRAMES = 5
 _NOISE_BLOCKS = 50  # the noise is the quietest 0.1 s of the last 5 s
 _OPENING_FRAMES = 20
-_DRIFT_S = 0.0005  # a frame
-_GAP_S = 0.25
+_DRIFT_S = 0.0005  # how far the caller's clock may fall behind with each message
+_GAP_S = 0.25  # audio that is later than this follows a gap in the stream
 
 
 @dataclass(slots=True)
@@ -51,7 +51,7 @@ class Listener:
         self._unread = audio[whole:]
         for start in range(0, whole, size):
             self._take_frame(_decode(audio[start : start + size], form), form.rate)
-        # A frame can be late but never early, so the most punctual of late gives the true time.
+        # A frame can be late but never early, so the most punctual recent one gives the true time.
         origin = now - self.heard_s - len(self._unread) / form.bytes_per_s
         has_gap = origin > self._origin + _GAP_S
         self._origin = origin if has_gap else min(origin, self._origin + _DRIFT_S)

@@ -60,7 +60,7 @@ class Speaker:
         return self.turn
 
     def stop(self, at: float) -> None:
-        """End the turn. If it `flushes`, the caller of this sends the flush."""
+        """End the turn at this time. If it `flushes`, a flush must be sent next."""
         if self.flushes:
             self._next_at = self.turn.end_at = max(at, self._now())
             self._last = self._place
