@@ -3,8 +3,8 @@
 from .call_log import Call, Counters
 from .context import Context, Turn
 from .duplex.agent import DUPLEX_AGENTS
-from .duplex.record import LiveCall
 from .faults import Fault
+from .live_calls import LiveCall
 from .quirks import Quirk
 from .server import Simulator, serve
 from .settings import Settings

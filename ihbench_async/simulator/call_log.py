@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 
 from .context import Context, Turn
-from .duplex.record import LiveCall
+from .live_calls import LiveCall
 from .refusals import Json
 from .streams import AudioBuffer, StreamedTurn, StreamTotals
 from .tools import Tool, ToolCall

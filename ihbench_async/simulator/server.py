@@ -13,11 +13,11 @@ from .chat import Chat, VllmChat
 from .duplex.gemini import DuplexLive
 from .duplex.pcm import PcmSession
 from .duplex.realtime import DuplexAzure, DuplexRealtime, DuplexXai
-from .duplex.record import LiveCall
 from .duplex.twilio import TwilioSession, VoiceWebhook
 from .exchange import respond
 from .faults import Fault, Injection
 from .gemini.generate import GeminiChat, GenerateContent
+from .live_calls import LiveCall
 from .provider import Provider
 from .realtime.dialects import HiggsSession
 from .refusals import Json

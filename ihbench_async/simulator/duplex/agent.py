@@ -10,12 +10,12 @@ from operator import itemgetter
 from typing import NoReturn
 
 from ..audio import AudioFormat
+from ..live_calls import CallerTurn, LiveCall
 from ..settings import Settings
 from ..sockets import Hangup
 from .backchannels import known_backchannels
 from .link import Link
 from .listener import Listener, Utterance
-from .record import CallerTurn, LiveCall
 from .speaker import Speaker
 from .voice import voice
 

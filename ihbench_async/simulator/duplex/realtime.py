@@ -7,6 +7,7 @@ from ..answers import Answer
 from ..audio import OUTPUT_RATE, AudioFormat, pcm_at
 from ..context import Turn
 from ..exchange import new_id
+from ..live_calls import Truncation
 from ..provider import Provider
 from ..realtime.dialects import AzureSession
 from ..realtime.items import Item
@@ -15,7 +16,6 @@ from ..realtime.session import RealtimeSession
 from ..realtime.xai import XaiSession
 from ..refusals import Json, Refusal, fields, invalid
 from .listener import Utterance
-from .record import Truncation
 from .session import DuplexSession
 
 _LEAD_IN_MS = 300  # that `audio_start_ms` includes

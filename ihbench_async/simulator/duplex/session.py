@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from aiohttp import web
 
+from ..live_calls import LiveCall
 from ..provider import Provider
 from ..refusals import Cause, Refusal, invalid
 from ..settings import Settings
@@ -13,7 +14,6 @@ from ..sockets import Hangup, Session
 from .agent import DUPLEX_AGENTS, DuplexAgent
 from .link import Link
 from .listener import Utterance
-from .record import LiveCall
 
 GREETING_S = 0.3  # after the call is connected
 

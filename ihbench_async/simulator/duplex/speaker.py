@@ -3,10 +3,10 @@
 import asyncio
 import math
 
+from ..live_calls import AgentTurn
 from ..settings import Delivery
 from .link import Link
 from .listener import Listener
-from .record import AgentTurn
 from .voice import FRAME_S, Voice, words
 
 _LEAD_S = 0.002  # about what a timer and the way to the client take

@@ -11,11 +11,11 @@ from .. import openai_errors
 from ..audio import PCMU, check_raw, decode_base64
 from ..call_log import Protocol
 from ..exchange import new_id, respond
+from ..live_calls import Mark
 from ..provider import Provider
 from ..refusals import Json, Refusal, expect, fields, invalid, one_of, parse_object
 from ..sockets import Hangup
 from .listener import Utterance
-from .record import Mark
 from .session import BotSession, check_agent, overridden
 
 _TICKET = "ticket"  # the custom parameter that ties a stream to its webhook request
