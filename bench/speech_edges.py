@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import soxr
 
 from bench.harness import note, target
 from ihbench_async import load_dataset
@@ -24,7 +25,8 @@ from ihbench_async.dataset.model import clip_paths
 RATE = 24000
 CALLS, TURNS, GAP_S = 20, 15, 2
 SPEECH_DBFS = -20
-VOICED_DBFS = -35  # over the 10 ms on the inner side of a cut
+# Over the 10 ms on the inner side of a cut, and under 4 kHz, since a phone line drops an "s".
+VOICED_DBFS = -35
 # Whether it is G.711, the noise at 15 dB under the speech, and the limit at p99 in ms.
 LINES = {
     "clean": (False, None, 20),
@@ -42,11 +44,12 @@ def dbfs(samples: np.ndarray) -> float:
 
 def cut(clip: np.ndarray, chance: np.random.RandomState) -> np.ndarray:
     """At least 1 s of the clip, from one random voiced point to another."""
+    narrow = soxr.resample(soxr.resample(clip, RATE, 8000), 8000, RATE)
     while True:
-        start, end = sorted(chance.randint(len(clip), size=2))
-        turn, edge = clip[start:end], RATE // 100
+        start, end = sorted(chance.randint(min(len(clip), len(narrow)), size=2))
+        turn, edge = narrow[start:end], RATE // 100
         if len(turn) >= RATE and min(dbfs(turn[:edge]), dbfs(turn[-edge:])) > VOICED_DBFS:
-            return turn
+            return clip[start:end]
 
 
 def call(clips: list, seed: int) -> tuple[np.ndarray, list[tuple[float, float]]]:

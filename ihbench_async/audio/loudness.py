@@ -25,7 +25,7 @@ _SMOOTHING = 11
 _NOISE_WINDOW = 151
 
 _NOISE_OVER_MINIMUM = 1.5  # a band's mean power over its least, in steady noise
-_LEAST_EVIDENCE = 30  # a log-likelihood ratio that steady noise doesn't reach
+_LEAST_EVIDENCE = 18  # a log-likelihood ratio that steady noise doesn't reach
 
 
 def voiced_part(samples: NDArray[np.int16], rate: int) -> slice:
@@ -96,21 +96,23 @@ def joined(flags: Flags, shortest_gap: int = _SHORTEST_PAUSE) -> Flags:
 
 # Lengths in ticks of 20 ms.
 _PAUSE_TICKS = 10
-_HISS_TICKS = 12
+_HISS_TICKS = 15
+_PITCH_TICKS = 6  # the last of those, in which a pitch is looked for
 _HUM_TICKS = 50
 _FALL_TICKS = 3
 _FORMAT_TICKS = 50
+_CLIPPED_TICKS = 8
 
 # Ratios of power.
 _STEADY_RANGE = 7
 _OVER_NOISE = 2.5
-_UNDER_NOISE = 0.25
+_UNDER_NOISE = 0.4
 
 _PITCH_HZ = (80, 400)
 _LEAST_PERIODICITY = 0.5
 _FORMAT_CHECKS = 5
 _GARBLED_POWER = (0.25 * FULL_SCALE) ** 2
-_GARBLED_SHARE = 0.8
+_GARBLED_SHARE = 0.7
 
 
 class EnergyDetector:
@@ -128,8 +130,8 @@ class EnergyDetector:
         # The present stretch of steady level, and whether it is the first after a pause.
         self._low = self._high = self._sum = 0.0
         self._steady_ticks = 0
-        self._is_onset = True
-        self._audible_ticks = self._garbled_ticks = 0
+        self._pitched, self._is_onset = False, True
+        self._audible_ticks = self._garbled_ticks = self._clipped_ticks = 0
         self._is_garbled = False
 
     @property
@@ -174,15 +176,16 @@ class EnergyDetector:
         if self._steady_ticks and self._high > _STEADY_RANGE * self._low:
             self._is_onset, self._steady_ticks = False, 0
         if not self._steady_ticks:
-            self._low, self._high, self._sum = power, power, 0.0
+            self._low, self._high, self._sum, self._pitched = power, power, 0.0, False
         self._steady_ticks += 1
         self._sum += power
-        if self._steady_ticks < _HISS_TICKS:
+        if self._steady_ticks <= _HISS_TICKS - _PITCH_TICKS:
             return
         level = self._sum / self._steady_ticks
-        # A long vowel is steady too, so a sound with a pitch has to last longer.
         is_known = level < _OVER_NOISE * self._floor
-        if is_known or self._steady_ticks >= _HUM_TICKS or not self._has_pitch(samples):
+        # A run of vowels is steady too, so a sound with a pitch has to last longer.
+        self._pitched = self._pitched or (not is_known and self._has_pitch(samples))
+        if self._steady_ticks >= (_HUM_TICKS if self._pitched else _HISS_TICKS):
             self._floor = level
 
     def _has_pitch(self, samples: Samples) -> bool:
@@ -192,12 +195,21 @@ class EnergyDetector:
         return bool(peak > _LEAST_PERIODICITY * correlation[0])
 
     def _check_format(self, samples: Samples, power: float) -> None:
-        """Misread bytes are always loud, and either off centre or without a smooth waveform."""
+        """Misread bytes are loud and off centre, or loud and jagged.
+
+        Speech that is as loud is smooth, or else clipped, which makes it only a little jagged.
+        """
         if power > _GARBLED_POWER:
             is_off_centre = float(samples.mean()) ** 2 > power / 2
-            is_rough = float(samples[1:].dot(samples[:-1])) < 0.5 * power * len(samples)
-            self._garbled_ticks += is_off_centre or is_rough
+            smoothness = float(samples[1:].dot(samples[:-1])) / (power * len(samples))
+            rail = 0.97 * np.abs(samples).max()
+            at_each_rail = min(np.count_nonzero(samples > rail), np.count_nonzero(samples < -rail))
+            is_clipped = at_each_rail > 0.07 * len(samples)
+            if is_off_centre or smoothness < (0.3 if is_clipped else 0.9):
+                self._garbled_ticks += 1
+            elif is_clipped and smoothness > 0.6:
+                self._clipped_ticks += 1  # the noise in the pauses of such speech can be as loud
         self._audible_ticks += 1
-        if self._audible_ticks % _FORMAT_TICKS == 0:
+        if self._audible_ticks % _FORMAT_TICKS == 0 and self._clipped_ticks < _CLIPPED_TICKS:
             self._is_garbled |= self._garbled_ticks >= _GARBLED_SHARE * _FORMAT_TICKS
             self._garbled_ticks = 0

@@ -38,10 +38,16 @@ _MODEL_HOP, _MODEL_FIELD = 270, 991  # samples between the model's frames, and u
 _BLOCK_S = 30
 _MARGIN_S = 2  # on each side of a block, for the noise floor
 
+_LOWEST_TONE_HZ = 300  # a hummed "mm" is nearly as pure, but lower
+_TONE_BINS, _TONE_PURITY = 6, 0.93  # two frequencies hold this share of the power
+
 # Lengths in frames of 10 ms.
 _LONGEST_WINDOW = 1000
 _CONTEXT = 30  # what the model hears on each side of a sound
-_REACH = 30  # how far the model's edges can be from the true ones
+_SHORTEST_TONE, _LONGEST_TONE = 8, 200  # a longer one is a part of the noise floor
+_LONGEST_CLICK = 2
+_LONGEST_SCRAP = 40  # of a word, which the model can miss at an edge or a cut
+_SCRAP_REACH = 100  # a pause between sentences
 
 
 class Span(NamedTuple):
@@ -129,6 +135,8 @@ def find_speech(path: Path, channel: int, model: VoiceActivityModel | None) -> l
     voiced_blocks, speech_blocks = [np.zeros(0, bool)], [np.zeros(0, bool)]
     for samples, rate, own in _blocks(path, channel):
         voiced = voiced_frames(samples, rate)
+        if model:
+            voiced = _without_tones(samples, rate, voiced)
         speech = _ask(model, samples, rate, voiced, own) if model else voiced
         voiced_blocks.append(voiced[own])
         speech_blocks.append(speech[own])
@@ -141,7 +149,7 @@ def _blocks(path: Path, channel: int) -> Iterator[tuple[Samples, int, slice]]:
     try:
         with soundfile.SoundFile(path) as file:
             if not 0 <= channel < file.channels:
-                raise UsageError(f"{path} has {file.channels} channel(s), and no number {channel}")
+                raise UsageError(f"{path} has no channel {channel}, counting from 0")
             rate = file.samplerate
             # Asked for floats, libsndfile reads 8 KB at a time, taking the GIL for each piece.
             dtype, scale = ("int16", 1) if file.subtype == "PCM_16" else ("float32", FULL_SCALE)
@@ -161,6 +169,19 @@ def _blocks(path: Path, channel: int) -> Iterator[tuple[Samples, int, slice]]:
         raise UsageError(f"can't read {path} as audio: {cause}") from error
 
 
+def _without_tones(samples: Samples, rate: int, voiced: Flags) -> Flags:
+    """The model often takes a beep or a key's tone for a short word."""
+    kept = voiced.copy()
+    for start, end in runs(joined(voiced)):
+        if _SHORTEST_TONE <= end - start <= _LONGEST_TONE:
+            sound = samples[start * rate // FRAMES_PER_S : end * rate // FRAMES_PER_S]
+            power = np.abs(np.fft.rfft(sound * np.hanning(len(sound)))) ** 2
+            above_pitch = power[_LOWEST_TONE_HZ * len(sound) // rate :]
+            if np.sort(above_pitch)[-_TONE_BINS:].sum() > _TONE_PURITY * power.sum():
+                kept[start:end] = False
+    return kept
+
+
 def _ask(
     model: VoiceActivityModel, samples: Samples, rate: int, voiced: Flags, own: slice
 ) -> Flags:
@@ -175,15 +196,18 @@ def _ask(
             start, end = max(0, piece[0] - _CONTEXT), piece[-1] + 1 + _CONTEXT
             window = samples[start * rate // FRAMES_PER_S : end * rate // FRAMES_PER_S]
             speech[piece] = model.speech_frames(window, rate).take(piece - start, mode="clip")
-    return speech
+    for start, end in runs(sound := joined(voiced)):
+        sound[start:end] = end - start > _LONGEST_CLICK
+    return speech & sound
 
 
 def _spoken(sound: Flags, speech: Flags) -> Flags:
     """The sounds that are speech. One that goes on far beyond it, as music does, is cut to it."""
     found = sound.copy()
     for start, end in runs(sound & ~speech):
-        before, after = speech[max(0, start - _REACH) : start], speech[end : end + _REACH]
-        found[start:end] = end - start <= _REACH and (before.any() or after.any())
+        reach = _SCRAP_REACH if end - start > _LONGEST_CLICK else _CONTEXT
+        is_near_speech = speech[max(0, start - reach) : end + reach].any()
+        found[start:end] = end - start <= _LONGEST_SCRAP and is_near_speech
     return found
 
 
