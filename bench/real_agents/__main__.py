@@ -18,13 +18,13 @@ from bench.real_agents.agents import AGENTS, Agent, behaved_as_known
 from bench.real_agents.processes import server
 from ihbench_async.store.rows import CutInRow
 
-# Three backchannels and four real interruptions, all early in their conversations.
+# Three backchannels and three real interruptions, all early in their conversations, since a
+# call ends with its last cut-in.
 SAMPLES = [
     "broadband-move_5",
     "clinic-refill_7",
     "parking-permit_11",
     "parking-permit_5",
-    "blender-return_3",
     "card-dispute_3",
     "flight-rebook_3",
 ]

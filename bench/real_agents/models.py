@@ -5,6 +5,7 @@ python -m bench.real_agents.models fetches them, once.
 
 import os
 import sys
+from functools import partialmethod
 from pathlib import Path
 
 FOLDER = Path(sys.prefix) / "models"
@@ -17,6 +18,15 @@ NO_TELEMETRY = {
     "ORT_DISABLE_TELEMETRY": "1",
     "OTEL_SDK_DISABLED": "true",
 }
+
+
+def decode_greedily() -> None:
+    """On one core, Whisper's beam search and retries can outlast the caller's patience."""
+    from faster_whisper import WhisperModel
+
+    WhisperModel.transcribe = partialmethod(
+        WhisperModel.transcribe, beam_size=1, temperature=0, max_new_tokens=64
+    )
 
 
 def fetch() -> None:

@@ -1,10 +1,12 @@
 """A Pipecat phone bot. Its Twilio Media Streams socket is /ws, and its webhook is /voice."""
 
 import argparse
+from functools import cache
 
 import aiohttp
 import uvicorn
 from fastapi import FastAPI, Request, Response, WebSocket
+from faster_whisper import WhisperModel
 from pipecat.audio.vad.silero import SileroVADAnalyzer
 from pipecat.pipeline.pipeline import Pipeline
 from pipecat.pipeline.worker import PipelineParams, PipelineWorker
@@ -23,9 +25,21 @@ from pipecat.turns.user_start import MinWordsUserTurnStartStrategy
 from pipecat.turns.user_turn_strategies import UserTurnStrategies
 from pipecat.workers.runner import WorkerRunner
 
-from bench.real_agents.models import VOICE, WHISPER
+from bench.real_agents.models import VOICE, WHISPER, decode_greedily
 
 app = FastAPI()
+
+
+@cache
+def whisper() -> WhisperModel:
+    return WhisperModel(str(WHISPER), device="cpu")
+
+
+class SharedWhisper(WhisperSTTService):
+    """Pipecat would load the model again for each call, while the caller is speaking."""
+
+    def _load(self) -> None:
+        self._model = whisper()
 
 
 @app.api_route("/voice", methods=["GET", "POST"])
@@ -75,9 +89,7 @@ def pipeline(
     return Pipeline(
         [
             transport.input(),
-            WhisperSTTService(
-                device="cpu", settings=WhisperSTTService.Settings(model=str(WHISPER))
-            ),
+            SharedWhisper(settings=SharedWhisper.Settings(model=WHISPER.name)),
             history.user(),
             OpenAILLMService(base_url=flags.llm_url, api_key="none"),
             PiperHttpTTSService(
@@ -98,6 +110,8 @@ def main() -> None:
     parser.add_argument("--tts-url", required=True, help="Piper's base URL, ending in /v1.")
     parser.add_argument("--min-words", type=int, help="How many words it takes to interrupt.")
     app.state.flags = parser.parse_args()
+    decode_greedily()
+    whisper()
     uvicorn.run(app, host="127.0.0.1", port=app.state.flags.port)
 
 

@@ -9,22 +9,25 @@ import wave
 from functools import cache
 
 import numpy as np
+import soxr
 from aiohttp import web
 from piper import PiperVoice
 
 from bench.real_agents.models import VOICE
 
-# Each lasts over ten seconds, so that an agent which goes quiet at a cut-in chose to.
+RATE = 16_000  # speech-to-speech can't convert Piper's own 22,050 Hz in real time
+
+# Each lasts about eleven seconds, so that an agent which goes quiet at a cut-in chose to.
 ANSWERS = [
-    "Thank you for telling me that and please bear with me while I look at your account. "
+    "Thank you and please bear with me while I look at your account. "
     "I can see one open request that was made on the fourth of this month. "
-    "Would you like me to go through the details of that request with you now?",
-    "I have added a note about that to the file so that my colleagues can see it. "
+    "Would you like me to go through that request with you now?",
+    "I have added a note to the file so that my colleagues can see it. "
     "The next step usually takes two working days and costs twelve dollars. "
-    "Shall I send a message to your mobile phone as soon as it has been done?",
-    "That should be possible as long as we hear from you before the end of the week. "
-    "Our office on Station Road is open from eight in the morning until six at night. "
-    "Is there anything else that you would like me to check while you are on the line?",
+    "Shall I send a message to your phone as soon as it has been done?",
+    "That should be possible as long as we hear from you before Friday. "
+    "Our office on Station Road is open from eight until six. "
+    "Is there anything else that you would like me to check for you today?",
 ]
 
 
@@ -39,13 +42,14 @@ def voice() -> PiperVoice:
 
 @cache
 def samples(sentence: str) -> np.ndarray:
-    return np.concatenate([chunk.audio_int16_array for chunk in voice().synthesize(sentence)])
+    audio = np.concatenate([chunk.audio_int16_array for chunk in voice().synthesize(sentence)])
+    return soxr.resample(audio, voice().config.sample_rate, RATE)
 
 
 def wav(text: str) -> bytes:
     file = io.BytesIO()
     with wave.open(file, "wb") as writer:
-        writer.setparams((1, 2, voice().config.sample_rate, 0, "NONE", ""))
+        writer.setparams((1, 2, RATE, 0, "NONE", ""))
         for sentence in sentences(text):
             writer.writeframes(samples(sentence))
     return file.getvalue()

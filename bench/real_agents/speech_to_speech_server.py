@@ -7,7 +7,7 @@ from importlib.metadata import distribution
 import nltk
 import torch
 
-from bench.real_agents.models import WHISPER
+from bench.real_agents.models import WHISPER, decode_greedily
 
 
 def prevent_downloads() -> None:
@@ -48,6 +48,7 @@ def main() -> None:
     }
     sys.argv[1:] = ["serve", *(f"--{name}={value}" for name, value in settings.items())]
     prevent_downloads()
+    decode_greedily()
     from speech_to_speech import cli
 
     cli.main()
