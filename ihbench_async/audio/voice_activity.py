@@ -136,7 +136,7 @@ def find_speech(path: Path, channel: int, model: VoiceActivityModel | None) -> l
     for samples, rate, own in _blocks(path, channel):
         voiced = voiced_frames(samples, rate)
         if model:
-            voiced = _without_tones(samples, rate, voiced)
+            voiced = _without_tones_or_clicks(samples, rate, voiced)
         speech = _ask(model, samples, rate, voiced, own) if model else voiced
         voiced_blocks.append(voiced[own])
         speech_blocks.append(speech[own])
@@ -169,17 +169,27 @@ def _blocks(path: Path, channel: int) -> Iterator[tuple[Samples, int, slice]]:
         raise UsageError(f"can't read {path} as audio: {cause}") from error
 
 
-def _without_tones(samples: Samples, rate: int, voiced: Flags) -> Flags:
-    """The model often takes a beep or a key's tone for a short word."""
+def _without_tones_or_clicks(samples: Samples, rate: int, voiced: Flags) -> Flags:
+    """The model often takes a beep for a short word, and can't tell a click from a cut one."""
     kept = voiced.copy()
     for start, end in runs(joined(voiced)):
-        if _SHORTEST_TONE <= end - start <= _LONGEST_TONE:
-            sound = samples[start * rate // FRAMES_PER_S : end * rate // FRAMES_PER_S]
-            power = np.abs(np.fft.rfft(sound * np.hanning(len(sound)))) ** 2
-            above_pitch = power[_LOWEST_TONE_HZ * len(sound) // rate :]
-            if np.sort(above_pitch)[-_TONE_BINS:].sum() > _TONE_PURITY * power.sum():
-                kept[start:end] = False
+        sound = samples[start * rate // FRAMES_PER_S : end * rate // FRAMES_PER_S]
+        is_tone = _SHORTEST_TONE <= end - start <= _LONGEST_TONE and _is_tone(sound, rate)
+        if is_tone or (end - start <= _LONGEST_CLICK and _is_click(sound, rate)):
+            kept[start:end] = False
     return kept
+
+
+def _is_tone(sound: Samples, rate: int) -> bool:
+    power = np.abs(np.fft.rfft(sound * np.hanning(len(sound)))) ** 2
+    above_pitch = power[_LOWEST_TONE_HZ * len(sound) // rate :]
+    return bool(np.sort(above_pitch)[-_TONE_BINS:].sum() > _TONE_PURITY * power.sum())
+
+
+def _is_click(sound: Samples, rate: int) -> bool:
+    """Whether most of its energy comes within a millisecond."""
+    energy = np.convolve(sound**2, np.ones(rate // 1000))
+    return bool(energy.max() > sound.dot(sound) / 2)
 
 
 def _ask(
@@ -205,8 +215,7 @@ def _spoken(sound: Flags, speech: Flags) -> Flags:
     """The sounds that are speech. One that goes on far beyond it, as music does, is cut to it."""
     found = sound.copy()
     for start, end in runs(sound & ~speech):
-        reach = _SCRAP_REACH if end - start > _LONGEST_CLICK else _CONTEXT
-        is_near_speech = speech[max(0, start - reach) : end + reach].any()
+        is_near_speech = speech[max(0, start - _SCRAP_REACH) : end + _SCRAP_REACH].any()
         found[start:end] = end - start <= _LONGEST_SCRAP and is_near_speech
     return found
 

@@ -97,6 +97,11 @@ def test_speech_that_begins_again_just_before_the_cut_ends_at_the_cut(find, mode
     assert find(call, model) == near((0, 2), (2.45, 2.51))
 
 
+def test_a_click_after_a_turn_does_not_lengthen_it(find, model):
+    call = np.concatenate([pauseless(2), np.pad([20000.0, -9000, 4000], 3000)])
+    assert find(call, model) == near((0, 2))
+
+
 def test_ordinary_speech_is_all_found(find, model):
     found, loud = (np.diff(find(speech(), each)).sum() for each in (model, None))
     assert found > 0.97 * loud
