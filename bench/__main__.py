@@ -2,7 +2,7 @@
 
 import sys
 
-from bench import pacing, quotas, soak, throughput
+from bench import live, pacing, quotas, soak, throughput
 
 BENCHMARKS = {
     each.__name__: each
@@ -16,6 +16,8 @@ BENCHMARKS = {
         pacing.sockets_1000,
         throughput.memory,
         throughput.startup,
+        live.live_accuracy,
+        live.live_100,
         quotas.quotas,
         soak.soak,
     )

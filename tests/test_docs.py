@@ -14,7 +14,9 @@ import typer
 import yaml
 
 from ihbench_async.cli.app import app
+from ihbench_async.config.live import load_call_config
 from ihbench_async.config.loading import load_model_config
+from ihbench_async.config.settings import DEPLOYED_BOTS
 from tests.support import judge_config, model_config, read_rows
 
 ROOT = Path(__file__).parents[1]
@@ -58,7 +60,8 @@ async def test_python_examples_run(code):
 @pytest.mark.parametrize("code", blocks("yaml"))
 def test_model_configs_load(code):
     fields = yaml.safe_load(code)
-    assert "backend" not in fields or load_model_config(fields).model
+    is_live = fields.get("backend") in DEPLOYED_BOTS or "turn_detection" in fields
+    assert "backend" not in fields or (load_call_config if is_live else load_model_config)(fields)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -47,7 +47,7 @@ def _as_text(parameters: Any) -> Any:
     if not isinstance(parameters, dict):
         return parameters
     return {
-        str(name): str(value).lower() if isinstance(value, bool) else value
+        str(name): str(value).lower() if isinstance(value, int | float) else value
         for name, value in parameters.items()
     }
 

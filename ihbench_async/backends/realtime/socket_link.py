@@ -65,12 +65,11 @@ class SocketLink(Link):
     def __init__(self, config: ModelConfig) -> None:
         self._endpoint = config
         self._is_open = False
-        self._chunk_timer = chunk_timer()
         self.trace = current_trace()
         self.why_closed: Callable[[int, str], Exception] = _hung_up
 
     async def open(self, url: str, headers: Mapping[str, str], shown_url: str) -> None:
-        url = re.sub("^http", "ws", url)
+        url, self._chunk_timer = re.sub("^http", "ws", url), chunk_timer()
         timeout_s = min(_CONNECT_TIMEOUT_S, self._endpoint.timeout_s)
         try:
             with deadline(timeout_s, f"connecting to {shown_url}", Unreachable):
