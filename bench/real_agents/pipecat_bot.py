@@ -86,10 +86,12 @@ def pipeline(
         enough_words = MinWordsUserTurnStartStrategy(min_words=flags.min_words)
         turn_taking.user_turn_strategies = UserTurnStrategies(start=[enough_words])
     history = LLMContextAggregatorPair(LLMContext(), user_params=turn_taking)
+    # By default Pipecat would drop a lone "Hello?", which whisper-tiny doubts is speech.
+    hearing = SharedWhisper.Settings(model=WHISPER.name, no_speech_prob=1.0)
     return Pipeline(
         [
             transport.input(),
-            SharedWhisper(settings=SharedWhisper.Settings(model=WHISPER.name)),
+            SharedWhisper(settings=hearing),
             history.user(),
             OpenAILLMService(base_url=flags.llm_url, api_key="none"),
             PiperHttpTTSService(
