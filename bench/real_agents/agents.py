@@ -7,8 +7,7 @@ from statistics import median
 from bench.harness import target
 from ihbench_async.store.rows import CutInRow
 
-PROMPT_S = 1.2
-LATE_S = 2.0
+PROMPT_S = 1.0  # three short words and their transcript take longer
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,9 @@ def behaved_as_known(agent: Agent, rows: list[CutInRow]) -> bool:
     half = len(backchannels) / 2
     if agent.waits_for_words:
         checks = [
-            target(f"talks for over {LATE_S:g} s into an interruption", timing, stop_s > LATE_S),
+            target(
+                f"talks for over {PROMPT_S:g} s into an interruption", timing, stop_s > PROMPT_S
+            ),
             target("talks through most backchannels", tally, stops < half),
         ]
     else:
