@@ -65,6 +65,19 @@ async def test_a_cut_in_during_which_our_clock_slipped_is_made_again():
 
 
 @virtual
+async def test_stalls_between_cut_ins_move_no_decision_of_the_callers():
+    async def stall():
+        while not (sim.live_calls and len(sim.live_calls[0].turns) > 2):
+            await anyio.sleep(0.01)
+            asyncio.get_running_loop()._selector.now += 0.9
+
+    async with serve(Settings(response_gap_s=2)) as sim, anyio.create_task_group() as tasks:
+        tasks.start_soon(stall)
+        assert (await place(config(sim, max_attempts=1))).complete
+    assert rows()[CORRECTION]["reaction"] == "stopped"
+
+
+@virtual
 async def test_a_dropped_run_times_what_it_finished_and_goes_on():
     async def drop():
         while b'"cut_in"' not in (journal.read_bytes() if journal.exists() else b""):  # noqa: ASYNC110

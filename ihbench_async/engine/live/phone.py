@@ -38,10 +38,11 @@ from ihbench_async.store.recording import Recorder
 _MOST_QUEUED_S = 180
 _MOST_MESSAGES_AT_ONCE, _MOST_MESSAGES_PER_S = 20_000, 1000
 _LONGEST_MARK = 200
-_RETRY_SEND_S = 0.002
+_RETRY_S = 0.001
 _LONGEST_BLOCK_S = 10
 _FEWEST_VOICED_FRAMES = 2  # one alone is a click
 _LATE_BIN_S = 1e-4
+_GRID_S = 0.005  # calls that tick together share a wake-up, which costs more than a tick
 
 
 class HungUp(AgentFault):
@@ -91,7 +92,7 @@ class Phone:
         self._playout = Playout(link.agent_rate)
         self._detector = EnergyDetector(link.agent_rate)
         self._time = asyncio.get_running_loop().time
-        self._started_at = self._time()
+        self.started_at = self._time() // _GRID_S * _GRID_S
         self._frames = self._voiced_frames = self._messages = self._characters = 0
         self._sent_size, self._heard_size = map(frame_bytes, (link.caller_rate, link.agent_rate))
         self._idle, self._silence = bytes(self._sent_size), bytes(self._heard_size)
@@ -101,6 +102,7 @@ class Phone:
         self._items: dict[str, _Item] = {}
         self._unsaved_items: set[str] = set()
         self._awaited: Callable[[], object] | None = None
+        self._caller_is_waking = False
         self._changed = Notifier()
         self._failure: Exception | None = None
 
@@ -135,11 +137,17 @@ class Phone:
             raise failures[0]
 
     async def until(self, condition: Callable[[], object]) -> None:
-        """Looks at the condition on every tick. Raises if the call breaks first."""
+        """Looks at the condition on every tick. Raises if the call breaks first.
+
+        It still holds on return: even after a stall, no further tick comes before the caller acts.
+        """
         self._awaited = None if condition() else condition
-        await self._changed.wait_until(lambda: self._awaited is None or self._failure)
-        if self._awaited is not None and self._failure:
-            raise self._failure
+        try:
+            await self._changed.wait_until(lambda: self._awaited is None or self._failure)
+            if self._awaited is not None and self._failure:
+                raise self._failure
+        finally:
+            self._awaited, self._caller_is_waking = None, False
 
     def get_ready(self, line: Line) -> None:
         self._idle = line.idle
@@ -171,13 +179,15 @@ class Phone:
     def _ticks(self) -> Ticks:
         link, limit_s = self.link, self.link.config.max_call_s
         while self._failure is None:
-            due = self._started_at + (self._frames + 1) * FRAME_S
+            due = self.started_at + (self._frames + 1) * FRAME_S
             yield due
+            while self._caller_is_waking:
+                yield self._time() + _RETRY_S
             sent, recorded = self._callers_frame()
             while link.send_audio(sent) is False:
                 if self._time() > due + _LONGEST_BLOCK_S:
                     raise AgentFault(f"the agent took none of our audio for {_LONGEST_BLOCK_S} s")
-                yield self._time() + _RETRY_SEND_S
+                yield self._time() + _RETRY_S
             self._lateness.add(late_s := self._time() - due)
             self.latest_tick_s = max(self.latest_tick_s, late_s)
             self._frames += 1
@@ -186,7 +196,7 @@ class Phone:
             if self.now_s > limit_s:
                 raise Rejected(f"the call reached its limit of {limit_s:g} s; raise `max_call_s`")
             if self._awaited and self._awaited():
-                self._awaited = None
+                self._awaited, self._caller_is_waking = None, True
                 self._changed.notify()
 
     def _callers_frame(self) -> tuple[bytes, bytes]:
@@ -237,7 +247,7 @@ class Phone:
             self._fail(error)
 
     def _take(self, event: LinkEvent) -> None:
-        at_s = event.at - self._started_at
+        at_s = event.at - self.started_at
         if isinstance(event, AgentAudio):
             self._queue(event, at_s)
         elif isinstance(event, Mark):
