@@ -20,7 +20,7 @@ import soundfile
 from ihbench_async.audio.voice_activity import Span, VoiceActivityModel, find_speech
 from ihbench_async.errors import IHBenchError, UsageError
 
-_NICENESS = 15
+_NICENESS = 19
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 

@@ -43,6 +43,7 @@ class TwilioLink(SocketLink):
         self._stream = f"MZ{secrets.token_hex(16)}"
         self._sequence = itertools.count(1)
         self._chunks = 0
+        self._last_frame = self._payload = b""
 
     async def connect(self, setup: CallSetup) -> None:
         url, parameters = self.config.base_url[0], dict[str, str]()
@@ -116,9 +117,10 @@ class TwilioLink(SocketLink):
     def send_audio(self, pcm: bytes) -> bool:
         if self.is_behind:
             return False
-        payload, at_ms = pybase64.b64encode(to_mu_law(pcm)), 20 * self._chunks
-        self._chunks += 1
-        fields = (next(self._sequence), self._chunks, at_ms, payload, self._stream.encode())
+        if pcm != self._last_frame:  # most are silence
+            self._last_frame, self._payload = pcm, pybase64.b64encode(to_mu_law(pcm))
+        at_ms, self._chunks = 20 * self._chunks, self._chunks + 1
+        fields = (next(self._sequence), self._chunks, at_ms, self._payload, self._stream.encode())
         self.send_now(_MEDIA % fields, is_traced=False)
         return True
 

@@ -42,6 +42,7 @@ _RETRY_S = 0.001
 _LONGEST_BLOCK_S = 10
 _FEWEST_VOICED_FRAMES = 2  # one alone is a click
 _LATE_BIN_S = 1e-4
+_AFTER_SENDS_S = 1e-6
 _GRID_S = 0.005  # calls that tick together share a wake-up, which costs more than a tick
 
 
@@ -93,7 +94,7 @@ class Phone:
         self._detector = EnergyDetector(link.agent_rate)
         self._time = asyncio.get_running_loop().time
         self.started_at = self._time() // _GRID_S * _GRID_S
-        self._frames = self._voiced_frames = self._messages = self._characters = 0
+        self._frames_sent = self._voiced_frames = self._messages = self._characters = 0
         self._sent_size, self._heard_size = map(frame_bytes, (link.caller_rate, link.agent_rate))
         self._idle, self._silence = bytes(self._sent_size), bytes(self._heard_size)
         self._line: Line | None = None
@@ -153,7 +154,8 @@ class Phone:
         self._idle = line.idle
 
     async def say(self, line: Line) -> Span:
-        self._line, self._line_started, start_s = line, self._frames, self.now_s
+        self._line, self._line_started = line, self._frames_sent
+        start_s = self._frames_sent * FRAME_S
         await self.until(lambda: self._line is None)
         return Span(start_s, start_s + len(line.sent) // self._sent_size * FRAME_S)
 
@@ -179,19 +181,20 @@ class Phone:
     def _ticks(self) -> Ticks:
         link, limit_s = self.link, self.link.config.max_call_s
         while self._failure is None:
-            due = self.started_at + (self._frames + 1) * FRAME_S
+            due = self.started_at + (self._frames_sent + 1) * FRAME_S
             yield due
             while self._caller_is_waking:
                 yield self._time() + _RETRY_S
             sent, recorded = self._callers_frame()
+            self._frames_sent += 1
             while link.send_audio(sent) is False:
                 if self._time() > due + _LONGEST_BLOCK_S:
                     raise AgentFault(f"the agent took none of our audio for {_LONGEST_BLOCK_S} s")
                 yield self._time() + _RETRY_S
             self._lateness.add(late_s := self._time() - due)
             self.latest_tick_s = max(self.latest_tick_s, late_s)
-            self._frames += 1
-            self.now_s = self._frames * FRAME_S
+            yield due + _AFTER_SENDS_S  # so every call that is due sends before any does the rest
+            self.now_s = self._frames_sent * FRAME_S
             self.recorder.add(recorded, self._play())
             if self.now_s > limit_s:
                 raise Rejected(f"the call reached its limit of {limit_s:g} s; raise `max_call_s`")
@@ -202,8 +205,8 @@ class Phone:
     def _callers_frame(self) -> tuple[bytes, bytes]:
         size, line = self._sent_size, self._line
         if line is None:
-            return _frame(self._idle, self._frames % (len(self._idle) // size), size), self._silence
-        number = self._frames - self._line_started
+            return _frame(self._idle, self._frames_sent % (len(self._idle) // size), size), self._silence
+        number = self._frames_sent - self._line_started
         if (number + 1) * size >= len(line.sent):
             self._line = None
         return _frame(line.sent, number, size), _frame(line.recorded, number, self._heard_size)
