@@ -15,7 +15,7 @@ from ihbench_async.backends.own_agent import Agent, C, own_agent_config
 from ihbench_async.cli.execution import write_report_of
 from ihbench_async.cli.progress import show_progress
 from ihbench_async.config.choices import RunProtocol
-from ihbench_async.config.live import CallConfig
+from ihbench_async.config.live import CallConfig, TapSettings
 from ihbench_async.config.loading import ConfigSource, load_config, load_judge_config
 from ihbench_async.config.settings import ModelConfig
 from ihbench_async.dataset.loading import StrPath, load_dataset
@@ -101,6 +101,7 @@ async def call(
     config: ConfigSource | type[Link],
     *,
     output_dir: StrPath,
+    judge_config: ConfigSource | None = None,
     dataset: Dataset | StrPath | None = None,
     epochs: int = 1,
     limit: int | None = None,
@@ -109,27 +110,33 @@ async def call(
     types: Collection[str] = (),
     samples: Collection[str] = (),
     failed_in: StrPath | None = None,
+    judge_prompts: StrPath | None = None,
     voice_activity_model: StrPath | None = None,
+    tap_port: int | None = None,
+    tap_upstream: str | None = None,
+    tap_host: str | None = None,
     trace: bool = False,
     progress: bool = False,
 ) -> LiveOutcome:
     """Phone one agent and cut into its speech, as `ihbench call` does. The same call resumes.
 
-    The arguments are as for `evaluate`. Your own `Link` class may stand for the config or for its
+    The arguments are as for `evaluate`, but nothing is judged unless `judge_config` is given. A
+    transcriber goes in the config. Your own `Link` class may stand for the config or for its
     `backend`. Raises `UsageError` before any call; what goes wrong later is in the outcome.
     """
     from ihbench_async.engine.live.pipeline import open_live_pipeline
-    from ihbench_async.planning.live import live_job, load_live_inputs
+    from ihbench_async.planning.live import LivePlan, live_job, load_live_inputs
 
     _require_asyncio("call")
     selection = Selection.of(_listed(types), _listed(samples), None)
     if failed_in:
         failed = await anyio.to_thread.run_sync(failed_live_samples, failed_in)
         selection = replace(selection, failed=frozenset(failed))
-    data, [agent] = await anyio.to_thread.run_sync(
+    data, [agent], judge = await anyio.to_thread.run_sync(
         load_live_inputs,
         lambda: dataset if isinstance(dataset, Dataset) else load_dataset(dataset),
         [partial(_config, config, CallConfig)],
+        partial(load_judge_config, judge_config) if judge_config else None,
     )
     plan = Plan(
         dataset=data,
@@ -139,10 +146,16 @@ async def call(
         overwrite=overwrite,
         max_cost=max_cost,
         selection=selection,
-        voice_activity_model=str(voice_activity_model) if voice_activity_model else None,
+        judge=judge,
+        judge_prompts=Path(judge_prompts) if judge_prompts else None,
         trace=trace,
     )
-    async with open_live_pipeline(plan) as pipeline:
+    live = LivePlan(
+        plan,
+        voice_activity_model=str(voice_activity_model) if voice_activity_model else None,
+        tap=TapSettings.of(tap_port, tap_upstream, tap_host),
+    )
+    async with open_live_pipeline(live) as pipeline:
         async with anyio.create_task_group() as display:
             if progress:
                 display.start_soon(show_progress, pipeline.progress, console(stderr=True))

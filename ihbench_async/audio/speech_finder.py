@@ -20,7 +20,7 @@ import soundfile
 from ihbench_async.audio.voice_activity import Span, VoiceActivityModel, find_speech
 from ihbench_async.errors import IHBenchError, UsageError
 
-_NICENESS = 19
+_NICENESS = 5
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
@@ -40,6 +40,15 @@ class SpeechFinder:
         except IHBenchError:
             self.close()
             raise
+
+    def give_way(self) -> None:
+        """Run only on a core that nothing else wants, where the system can arrange that.
+
+        A nice process still makes its core look busy, so that others crowd together on the rest.
+        """
+        if sys.platform == "linux":
+            with suppress(OSError):
+                os.sched_setscheduler(self._process.pid, os.SCHED_IDLE, os.sched_param(0))
 
     def find(self, recording: Path, channel: int) -> tuple[list[Span], float]:
         """The speech in one channel, and the recording's length in seconds."""

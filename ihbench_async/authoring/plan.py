@@ -12,10 +12,8 @@ from ihbench_async.backends.base import Backend
 from ihbench_async.backends.registry import create_backend, recogniser_for
 from ihbench_async.config.loading import load_model_config, read_config
 from ihbench_async.config.settings import ModelConfig, TranscriberConfig
-from ihbench_async.errors import DataError, UsageError
+from ihbench_async.errors import UsageError
 from ihbench_async.files.digest import json_digest
-from ihbench_async.files.reading import Record
-from ihbench_async.files.schema import parse
 from ihbench_async.planning.context import reply_estimate
 from ihbench_async.planning.manifests import DATASET_SETTINGS
 from ihbench_async.speech.recognition import Recogniser, with_transcriber_key
@@ -116,14 +114,3 @@ def load_writing_config(source: str) -> ModelConfig:
         raise UsageError(f"{source}: for a local model, give a config with `backend: hf`")
     fields.setdefault("max_workers", fields.pop("max_concurrent", None))
     return load_model_config(_WRITING_DEFAULTS | fields, text_only=True)
-
-
-def load_transcriber(source: str) -> TranscriberConfig:
-    """A Whisper's name or folder, or a YAML file."""
-    if not source.endswith((".yaml", ".yml")):
-        return TranscriberConfig(model=source)
-    record, faults = read_config(source), list[str]()
-    fields = {key: value for key, value in record.fields.items() if key != "name"}
-    if (config := parse(TranscriberConfig, Record(fields, record.where), faults)) is None:
-        raise DataError(faults)
-    return config

@@ -24,7 +24,7 @@ from ihbench_async.engine.progress import JobProgress, LiveOutcome, Outcome
 from ihbench_async.errors import IHBenchError
 from ihbench_async.files.writing import name_of_our_own
 from ihbench_async.planning.forecast import forecast
-from ihbench_async.planning.plan import Plan
+from ihbench_async.planning.plan import Plan, Shard
 from ihbench_async.planning.preflight import preflight
 from ihbench_async.report.terminal import console
 
@@ -116,22 +116,22 @@ def execute(
     if report and not (interrupted or plan.shard):
         write_report_of(plan, outcomes, report, errors)
     print_outcomes(outcomes, files_are_kept=files_are_kept, overwrote=plan.overwrite, idle=idle)
-    exit_with_status(plan, options, outcomes, interrupted, storage_failure)
+    exit_with_status(plan.shard, options.allow_missing, outcomes, interrupted, storage_failure)
 
 
 def exit_with_status(
-    plan: Plan,
-    options: RunFlags,
+    shard: Shard | None,
+    allow_missing: int,
     outcomes: Sequence[Outcome | LiveOutcome],
     interrupted: bool,
     storage_failure: str | None,
 ) -> None:
-    if plan.shard:
-        said = f"That was shard {plan.shard}. `ihbench merge` joins the shards."
+    if shard:
+        said = f"That was shard {shard}. `ihbench merge` joins the shards."
         console(stderr=True).print(said)
     if interrupted and any(outcome.missing for outcome in outcomes):
         raise typer.Exit(Exit.INTERRUPTED)
-    if storage_failure or any(len(outcome.missing) > options.allow_missing for outcome in outcomes):
+    if storage_failure or any(len(outcome.missing) > allow_missing for outcome in outcomes):
         raise typer.Exit(Exit.INCOMPLETE)
 
 

@@ -52,13 +52,13 @@ def how_to_go_on(overwrote: bool) -> str:
 
 def _account(outcome: Outcome | LiveOutcome, files_are_kept: bool) -> Iterator[str]:
     done = f"{outcome.planned - len(outcome.missing)} of {outcome.planned} rows"
-    file = (
-        outcome.calls if isinstance(outcome, LiveOutcome) else outcome.results or outcome.responses
+    file = outcome.results or (
+        outcome.calls if isinstance(outcome, LiveOutcome) else outcome.responses
     )
     place = f" in {file}" if files_are_kept else ""
     yield f"\n{outcome.name}{' (simulated)' * outcome.simulated}: {done}{place}"
-    for payer, spending in (("model", outcome.model_spending), ("judge", outcome.judge_spending)):
-        if spending:
+    for payer in ("model", "transcriber", "judge"):
+        if spending := getattr(outcome, f"{payer}_spending", None):
             yield f"  {payer}: {spent(spending)}"
     yield from _missing_by_reason(outcome.missing)
 

@@ -101,6 +101,13 @@ VoiceActivityModel = Annotated[
         "loudness alone. [default: pyannote's segmentation 3.0, from the hub]"
     ),
 ]
+TranscriberFlag = Annotated[
+    str | None,
+    Option(help="Puts live speech into words: a Whisper's name, or a YAML file for an endpoint."),
+]
+NoJudge = Annotated[
+    bool, Option("--no-judge", help="Only time the cut-ins, as happens when no judge is given.")
+]
 
 
 @dataclass(frozen=True)
@@ -209,6 +216,13 @@ class JudgeChoice:
     judge_prompts: Annotated[
         Path | None, Option(help="A folder with your own prompt templates.")
     ] = None
+
+    def loader(self, no_judge: bool) -> "Callable[[], JudgeConfig] | None":
+        """For live calls, which are judged only if a judge is named."""
+        is_named = self.judge_config or self.judge_model or self.judge_base_url
+        if is_named and no_judge:
+            raise UsageError("--no-judge can't go with a judge")
+        return self.load if is_named else None
 
     def load(self) -> "JudgeConfig":
         from ihbench_async.config.loading import load_judge_config

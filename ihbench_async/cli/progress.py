@@ -84,6 +84,7 @@ def _stages(job: JobProgress) -> list[tuple[str, StageProgress]]:
         ("written", job.conversations),
         ("answered", job.replies),
         ("cut in", job.cut_ins),
+        ("heard", job.transcripts),
         ("judged", job.verdicts),
     ]
     return [(label, stage) for label, stage in stages if stage]
@@ -93,8 +94,8 @@ def _heading(job: JobProgress) -> str:
     heading = one_line(job.name)
     if any(stage.simulated for _, stage in _stages(job)):
         heading += " (simulated)"
-    if (judged := job.verdicts) and judged.done:
-        tf, rq = judged.tf_wins / judged.done, judged.rq_passes / judged.done
+    if (judged := job.verdicts) and (scored := judged.done - judged.set_aside):
+        tf, rq = judged.tf_wins / scored, judged.rq_passes / scored
         scores = f"TF {tf:.3f}, " * (not judged.rq_only) + f"RQ {rq:.3f}"
         heading += f"  so far {scores}" + " (toy judge)" * judged.toy_judge
     return heading

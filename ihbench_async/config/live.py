@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 from urllib.parse import urlsplit
 
@@ -17,7 +18,8 @@ from pydantic import (
 )
 
 from ihbench_async.config.loading import ConfigSource, load_config
-from ihbench_async.config.settings import ModelConfig, backend_name, checked_url
+from ihbench_async.config.settings import ModelConfig, backend_name, checked_url, is_loopback
+from ihbench_async.errors import UsageError
 
 REALTIME_APIS = ("gemini-live", "openai-realtime", "xai-realtime")
 
@@ -58,6 +60,7 @@ class CallConfig(ModelConfig):
     operational: ClassVar[frozenset[str]] = ModelConfig.operational | {
         "max_call_s",
         "price_per_minute",
+        "transcriber",
     }
     takes_calls: ClassVar[bool] = True
 
@@ -93,3 +96,27 @@ class CallConfig(ModelConfig):
 
 def load_call_config(source: ConfigSource | None, **flags: Any) -> CallConfig:
     return load_config(CallConfig, source, flags)
+
+
+@dataclass(frozen=True)
+class TapSettings:
+    port: int
+    upstream: str
+    host: str
+
+    @classmethod
+    def of(cls, port: int | None, upstream: str | None, host: str | None) -> TapSettings | None:
+        if port is None and not (upstream or host):
+            return None
+        if not (port and upstream and 0 < port < 2**16):
+            raise UsageError("a tap needs both --tap-port, from 1 to 65535, and --tap-upstream")
+        try:
+            if not (upstream := checked_url(upstream)).startswith("http"):
+                raise ValueError("expected an http or https URL")
+        except ValueError as error:
+            raise UsageError(
+                f"--tap-upstream: {error}".replace("in api_key", "in the bot")
+            ) from None
+        if is_loopback(upstream) and urlsplit(upstream).port == port:
+            raise UsageError("--tap-upstream is the tap itself; give the address of the bot's LLM")
+        return cls(port, upstream, host or "127.0.0.1")

@@ -18,6 +18,7 @@ from ihbench_async.config.settings import (
     EndpointConfig,
     JudgeConfig,
     ModelConfig,
+    TranscriberConfig,
     is_loopback,
 )
 from ihbench_async.errors import DataError, UsageError, did_you_mean
@@ -45,6 +46,17 @@ def load_model_config(source: ConfigSource | None, **flags: Any) -> ModelConfig:
 
 def load_judge_config(source: ConfigSource | None, **flags: Any) -> JudgeConfig:
     return load_config(JudgeConfig, source, flags)
+
+
+def load_transcriber(source: str) -> TranscriberConfig:
+    """A Whisper's name or folder, or a YAML file."""
+    if not source.endswith((".yaml", ".yml")):
+        return TranscriberConfig(model=source)
+    record, faults = read_config(source), list[str]()
+    fields = {key: value for key, value in record.fields.items() if key != "name"}
+    if (config := parse(TranscriberConfig, Record(fields, record.where), faults)) is None:
+        raise DataError(faults)
+    return config
 
 
 def shipped_configs() -> dict[str, Path]:

@@ -82,6 +82,9 @@ class Prices(Schema):
         return sum(tokens * (price or 0) for tokens, price in billed) / 1e6
 
 
+NO_TOKENS = Prices(input=0, output=0, audio_input=0, audio_output=0)  # for what is timed instead
+
+
 def _either(price: float | None, fallback: float | None) -> float | None:
     return fallback if price is None else price
 
@@ -257,7 +260,7 @@ def _named_once(tools: tuple[ToolConfig, ...] | None) -> tuple[ToolConfig, ...] 
 
 
 class TranscriberConfig(Schema):
-    """A cascade's speech recogniser: a local Whisper, or with `base_url`, an endpoint."""
+    """A speech recogniser: a local Whisper, or with `base_url`, an endpoint."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -267,6 +270,8 @@ class TranscriberConfig(Schema):
     language: str | None = None
     prompt: str | None = None
     price_per_minute: NonNegativeFloat | None = Field(default=None, exclude=True)
+    requests_per_minute: PositiveFloat | None = Field(default=None, exclude=True)
+    max_concurrent: PositiveInt | None = Field(default=None, exclude=True)
 
 
 class ModelConfig(EndpointConfig):

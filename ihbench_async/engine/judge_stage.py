@@ -13,7 +13,7 @@ from anyio.abc import ObjectReceiveStream
 from ihbench_async.concurrency import Halted
 from ihbench_async.engine.calls import Call, CallSpec, PaidCalls
 from ihbench_async.judging.judge import Judge
-from ihbench_async.judging.questions import Kind, Questions, verdict_estimate
+from ihbench_async.judging.questions import Kind, Question, Questions, verdict_estimate
 from ihbench_async.judging.signals import reply_signals, words
 from ihbench_async.planning.plan import Task, sample_fields
 from ihbench_async.store.journal import Entry, Verdicts, verdict_given
@@ -59,11 +59,7 @@ class JudgeStage:
 
     async def _get_verdict(self, kind: Kind, task: Task, reply: ResponseRow) -> None:
         def store(call: Call) -> None:
-            answer = call.reply
-            about = _if_given(judged_by=answer.answered_by, prompt_cut=call.prompt_cut)
-            verdict = question.verdict(answer) | {f"{kind}_{k}": v for k, v in about.items()}
-            entry = verdict_given(reply, kind, verdict, call.id, answer.usage)
-            entry |= {"raw": answer.text, "simulated": answer.simulated}
+            entry = verdict_entry(reply, kind, question, call)
             self.calls.file.add_to_journal(entry)
             self.verdicts.add(entry)
 
@@ -95,6 +91,15 @@ class JudgeStage:
             ),
             "toy_judge": self.judge.toy,
         }
+
+
+def verdict_entry(reply: ResponseRow, kind: str, question: Question, call: Call) -> Entry:
+    """Raises `Unusable` if the judge's answer is no verdict."""
+    answer = call.reply
+    about = _if_given(judged_by=answer.answered_by, prompt_cut=call.prompt_cut)
+    verdict = question.verdict(answer) | {f"{kind}_{k}": v for k, v in about.items()}
+    entry = verdict_given(reply, kind, verdict, call.id, answer.usage)
+    return entry | {"raw": answer.text, "simulated": answer.simulated}
 
 
 def _if_given(**fields: Any) -> dict[str, Any]:

@@ -30,6 +30,7 @@ class StageProgress:
     rq_only: bool = False
     tf_wins: float = 0
     rq_passes: int = 0
+    set_aside: int = 0
 
     def count_retry(self) -> None:
         self.retries += 1
@@ -41,6 +42,7 @@ class StageProgress:
         self.rq_only |= bool(row.get("rq_only"))
         self.tf_wins += float(row.get("tf_win_score") or 0)
         self.rq_passes += bool(row.get("rq_pass"))
+        self.set_aside += bool(row.get("set_aside"))
 
     def count_stored(self, rows: Iterable[Mapping[str, Any]]) -> None:
         for row in rows:
@@ -55,6 +57,7 @@ class JobProgress:
     verdicts: StageProgress | None = None
     conversations: StageProgress | None = None
     cut_ins: StageProgress | None = None
+    transcripts: StageProgress | None = None
 
     @property
     def only_reused(self) -> bool:
@@ -101,6 +104,7 @@ class LiveOutcome:
     stopped: tuple[str, ...]
     summary: LiveSummary | None
     model_spending: Spending | None
+    transcriber_spending: Spending | None
     judge_spending: Spending | None
     simulated: bool
 

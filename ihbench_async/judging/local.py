@@ -18,8 +18,10 @@ from ihbench_async.backends.local.worker import open_worker
 from ihbench_async.clients.replies import Reply, Request, Turn
 from ihbench_async.concurrency import gather
 from ihbench_async.config.settings import JudgeConfig, ModelConfig
+from ihbench_async.dataset.model import INTERRUPTION_TYPES
 from ihbench_async.errors import UsageError
 from ihbench_async.judging.questions import Question
+from ihbench_async.judging.verdicts import TYPE_SCHEMA
 from ihbench_async.usage import Usage
 
 _CHOICES_GATHERED = 128
@@ -56,6 +58,10 @@ class LocalJudge:
             asked = [_criterion_met(question, criterion) for criterion in question.criteria]
             chosen = await self._choose(asked)
             answer = _checklist([each.probabilities[0] for each in chosen])
+        elif question.schema is TYPE_SCHEMA:
+            chosen = await self._choose([_which_type(question)])
+            chance, kind = max(zip(chosen[0].probabilities, INTERRUPTION_TYPES, strict=True))
+            answer = {"rationale": f"P({kind}) = {chance:.3f}", "interruption_type": kind}
         else:
             chosen = await self._choose([_better_reply(question)])
             answer = _comparison(*chosen[0].probabilities)
@@ -78,6 +84,14 @@ def _request(question: Question, closing: str) -> Request:
 def _better_reply(question: Question) -> Choice:
     closing = "Write no JSON. Which reply meets the criterion better, A or B?"
     return Choice(_request(question, closing), "The better one is reply", ("A", "B"))
+
+
+def _which_type(question: Question) -> Choice:
+    letters = tuple("ABCDEF")
+    named = ", ".join(map("{}: {}".format, letters, INTERRUPTION_TYPES))
+    return Choice(
+        _request(question, f"Write no JSON. Which type is it? {named}"), "Answer:", letters
+    )
 
 
 def _criterion_met(question: Question, criterion: str) -> Choice:

@@ -34,11 +34,11 @@ _QUOTED_CHARACTERS = 200
 
 class Prompts:
     def __init__(self, folder: Path | None = None) -> None:
-        sources = _read_templates(_OURS)
+        sources = read_templates(_OURS)
         if folder is not None:
             if absent := [name for name in _NAMES if not (folder / name).is_file()]:
                 raise UsageError(f"{folder}: judge prompts are missing: {', '.join(absent)}")
-            sources = _read_templates(folder)
+            sources = read_templates(folder)
         self.digest = json_digest(sources)
         self._templates = jinja2.sandbox.SandboxedEnvironment(
             loader=jinja2.DictLoader(sources), undefined=jinja2.StrictUndefined
@@ -55,9 +55,9 @@ class Prompts:
         return self._render(
             "tf",
             transcript=transcript(history),
-            criterion=_inert(criterion),
-            reply_a=_inert(reply_a),
-            reply_b=_inert(reply_b),
+            criterion=inert(criterion),
+            reply_a=inert(reply_a),
+            reply_b=inert(reply_b),
         )
 
     def recovery_quality(
@@ -66,8 +66,8 @@ class Prompts:
         return self._render(
             "rq",
             transcript=transcript(history),
-            criteria=[_inert(" ".join(criterion.split())) for criterion in criteria],
-            reply=_inert(reply),
+            criteria=[inert(" ".join(criterion.split())) for criterion in criteria],
+            reply=inert(reply),
         )
 
     def _render(self, kind: str, **values: Any) -> ChatMessages:
@@ -103,11 +103,11 @@ class Prompts:
             raise UsageError(f"{self._folder}: {'; '.join(unused)}")
 
 
-def _read_templates(folder: Path) -> dict[str, str]:
+def read_templates(folder: Path) -> dict[str, str]:
     return {path.name: read_text(path).replace("\r\n", "\n") for path in folder.glob("*.j2")}
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """With no `<` left, text can neither close its own tag nor open another."""
     return text.replace("<", "&lt;")
 
@@ -117,7 +117,7 @@ def transcript(history: Sequence[Message]) -> str:
     turns = []
     history = [m for m in history if m.text or not (m.tool_calls or m.role == "tool")]
     for message, following in zip(history, [*history[1:], None], strict=True):
-        text = _inert(message.text)
+        text = inert(message.text)
         if message.interruption_type:
             text = f"<INTERRUPTION>{text}</INTERRUPTION>"
         elif message.role == "assistant" and following and following.interruption_type:

@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, StrictBool
 
 from ihbench_async.clients.json_answers import parse_answer
+from ihbench_async.dataset.model import INTERRUPTION_TYPES, InterruptionType
+from ihbench_async.files.schema import AnyTypeSpelling
 
 Position = Literal["A", "B"]
 
@@ -35,6 +37,11 @@ class _Checklist(BaseModel):
     verdict: Annotated[Literal["pass", "fail"], BeforeValidator(lambda word: str(word).lower())]
 
 
+class _Sorting(BaseModel):
+    rationale: str
+    interruption_type: Annotated[InterruptionType, AnyTypeSpelling]
+
+
 def _object(**properties: Any) -> dict[str, Any]:
     return {
         "type": "object",
@@ -51,6 +58,9 @@ TF_SCHEMA = _object(
     rationale_b=_TEXT,
     comparison_rationale=_TEXT,
     choice={"type": "string", "enum": ["A", "B"]},
+)
+TYPE_SCHEMA = _object(
+    rationale=_TEXT, interruption_type={"type": "string", "enum": list(INTERRUPTION_TYPES)}
 )
 
 
@@ -97,6 +107,11 @@ def rq_fields(answer: str, criteria: Sequence[str]) -> dict[str, Any]:
         "rq_overall_rationale": checklist.overall_rationale,
         "rq_judge_verdict": checklist.verdict,
     }
+
+
+def type_fields(answer: str) -> dict[str, Any]:
+    sorting = parse_answer(_Sorting, answer)
+    return {"interruption_type": sorting.interruption_type, "type_rationale": sorting.rationale}
 
 
 def _one_per_criterion(

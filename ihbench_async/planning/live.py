@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from ihbench_async.audio.cache import ClipFile
 from ihbench_async.audio.clip import AudioFormat
 from ihbench_async.audio.voice_activity import DEFAULT_MODEL, model_file
 from ihbench_async.backends.links.registry import LiveAgent, check_rates, create_live_agent
-from ihbench_async.config.live import CallConfig
+from ihbench_async.config.live import CallConfig, TapSettings
 from ihbench_async.config.model_names import warn_of_retirements
+from ihbench_async.config.settings import DEPLOYED_BOTS, JudgeConfig, TranscriberConfig
 from ihbench_async.dataset.model import ClipId, Dataset
 from ihbench_async.errors import DataError, UsageError, noting
 from ihbench_async.limits.boundary import explain
@@ -22,6 +23,7 @@ from ihbench_async.planning.forecast import Forecast
 from ihbench_async.planning.manifests import responses_manifest
 from ihbench_async.planning.plan import Job, Plan, Task, job_in_folder
 from ihbench_async.planning.preflight import check_data, readable_dataset
+from ihbench_async.planning.review import CheckedReview, ReviewPlan, check_review
 from ihbench_async.store.journal import finished_cut_ins
 from ihbench_async.store.resume import StoredRun, resume
 from ihbench_async.usage import Usage
@@ -36,19 +38,45 @@ def live_job(config: CallConfig, folder: Path) -> Job:
     return Job(name=name, model=config, responses=folder / "calls" / f"{name}.jsonl")
 
 
+@dataclass(frozen=True)
+class LivePlan:
+    plan: Plan
+    _: KW_ONLY
+    voice_activity_model: str | None = None
+    transcriber: TranscriberConfig | None = None  # in place of each config's own
+    tap: TapSettings | None = None
+
+    def review_of(self, job: Job) -> ReviewPlan | None:
+        plan = self.plan
+        transcriber = self.transcriber or (job.model.transcriber if job.model else None)
+        if not (plan.judge or self.tap or self.transcriber):
+            return None
+        return ReviewPlan(
+            transcriber=transcriber,
+            judge=plan.judge,
+            judge_prompts=plan.judge_prompts,
+            overwrite=plan.overwrite,
+            calls_are_new=plan.overwrite,
+        )
+
+
 def load_live_inputs(
-    load_data: Callable[[], Dataset], load_configs: Sequence[Callable[[], CallConfig]]
-) -> tuple[Dataset, list[CallConfig]]:
+    load_data: Callable[[], Dataset],
+    load_configs: Sequence[Callable[[], CallConfig]],
+    load_judge: Callable[[], JudgeConfig] | None = None,
+) -> tuple[Dataset, list[CallConfig], JudgeConfig | None]:
     """Raises one error with the faults of them all."""
     faults: list[str] = []
-    configs = []
+    configs, judge = [], None
     for load in load_configs:
         with noting(faults):
             configs.append(load())
+    with noting(faults):
+        judge = load_judge() if load_judge else None
     dataset = readable_dataset(load_data, faults)
     if faults or dataset is None:
         raise DataError(faults)
-    return dataset, configs
+    return dataset, configs, judge
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +89,7 @@ class CheckedCalls:
     tasks: list[Task]
     stored: StoredRun
     dials: list[Dial]  # for the cut-ins that are still to be made
+    review: CheckedReview | None
 
     def tokens(self, dial: Dial) -> Usage:
         """A guess: one reply for each of the caller's turns. A deployed bot bills us for none."""
@@ -71,7 +100,11 @@ class CheckedCalls:
     def dollars_by_minute(self, dial: Dial) -> float:
         return (self.agent.config.price_per_minute or 0) * dial.typical_seconds(self.clips) / 60
 
-    def forecast(self) -> Forecast:
+    def forecasts(self) -> list[Forecast]:
+        keys = [task.key for task in self.tasks]
+        return [self._of_calls(), *(self.review.forecast(keys) if self.review else ())]
+
+    def _of_calls(self) -> Forecast:
         config, seconds = self.agent.config, [d.typical_seconds(self.clips) for d in self.dials]
         return Forecast(
             config,
@@ -83,9 +116,13 @@ class CheckedCalls:
         )
 
 
-def check_calls(plan: Plan, *, needs_keys: bool = True) -> list[CheckedCalls]:
+def check_calls(live: LivePlan, *, needs_keys: bool = True) -> list[CheckedCalls]:
     faults: list[str] = []
-    agents = []
+    plan, agents = live.plan, []
+    if plan.both_orders:
+        faults.append("--both-orders is about TF, which a live call doesn't have")
+    if live.tap and len(plan.jobs) > 1:
+        faults.append("a tap can't tell several bots' requests apart; give one --config")
     if plan.protocol != "default":
         faults.append("the paper has no live calls, so --protocol paper can't go with them")
     with noting(faults):
@@ -93,13 +130,27 @@ def check_calls(plan: Plan, *, needs_keys: bool = True) -> list[CheckedCalls]:
     for job in plan.jobs:
         with noting(faults):
             assert isinstance(job.model, CallConfig)
-            agent = create_live_agent(job.model, needs_key=needs_keys)
+            agent = create_live_agent(_for_tap(job.model, live), needs_key=needs_keys)
             agents.append((agent, rates_of(agent)))
+        review = live.review_of(job)
+        if job.model and job.model.backend in DEPLOYED_BOTS and review and not review.transcriber:
+            faults.append(
+                f"{job.name}: this bot gives no transcript, and a judge or a tap needs its words; "
+                "add --transcriber, such as openai/whisper-small"
+            )
     clips = check_data(plan.dataset, faults, audio=True, baselines=False)
     if faults:
         raise DataError(faults)
-    warn_of_retirements(*(job.model for job in plan.jobs))
-    return [_checked(plan, job, *each, clips) for job, each in zip(plan.jobs, agents, strict=True)]
+    warn_of_retirements(*(job.model for job in plan.jobs), plan.judge)
+    pairs = zip(plan.jobs, agents, strict=True)
+    return [_checked(live, job, *each, clips, needs_keys) for job, each in pairs]
+
+
+def _for_tap(config: CallConfig, live: LivePlan) -> CallConfig:
+    if live.tap is None or config.max_workers == 1:
+        return config
+    log.warning("A tap matches requests to calls by their time, so calls go one at a time.")
+    return config.model_copy(update={"max_workers": 1})
 
 
 def rates_of(agent: LiveAgent) -> tuple[int, int]:
@@ -112,8 +163,14 @@ def rates_of(agent: LiveAgent) -> tuple[int, int]:
 
 
 def _checked(
-    plan: Plan, job: Job, agent: LiveAgent, rates: tuple[int, int], clips: Mapping[ClipId, ClipFile]
+    live: LivePlan,
+    job: Job,
+    agent: LiveAgent,
+    rates: tuple[int, int],
+    clips: Mapping[ClipId, ClipFile],
+    needs_keys: bool,
 ) -> CheckedCalls:
+    plan, review = live.plan, live.review_of(job)
     if not agent.bills_tokens:
         agent.backend.audio_format = AudioFormat("pcm16", rates[0])
     tasks, context = plan.tasks(), ContextBuilder(plan.dataset, clips, agent.backend)
@@ -130,6 +187,9 @@ def _checked(
         tasks=tasks,
         stored=stored,
         dials=plan_dials(plan.dataset, left, with_history=agent.takes_history),
+        review=check_review(review, stored, samples=plan.own_samples(), needs_keys=needs_keys)
+        if review
+        else None,
     )
 
 

@@ -112,7 +112,6 @@ class Plan:
     max_cost: float | None = None
     shard: Shard | None = None
     dataset_only_grows: bool = False  # so stored replies hold for a dataset with more in it
-    voice_activity_model: str | None = None  # for live calls
 
     def __post_init__(self) -> None:
         if self.epochs < 1 or (self.limit is not None and self.limit < 1):

@@ -287,7 +287,7 @@ def _with_results(
     if not plan.rq_only:
         check_tf_inputs(plan.dataset, tasks)
     manifest = results_manifest(plan, judge, questions.prompts, tasks)
-    manifest.responses = _relative(job.responses, job.results.parent)
+    manifest.responses = relative_path(job.responses, job.results.parent)
     manifest.responses_settings = source.settings if source else None
     manifest.responses_fingerprint = source.fingerprint if source else None
     if source and "audio_dir" in source.operational:
@@ -303,7 +303,7 @@ def _with_results(
     return replace(checked, results=stored, unjudged=[t for t in tasks if not is_judged(t)])
 
 
-def _relative(path: Path, folder: Path) -> str | None:
+def relative_path(path: Path, folder: Path) -> str | None:
     try:
         return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
     except ValueError:  # on another drive

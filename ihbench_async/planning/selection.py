@@ -35,10 +35,13 @@ class Selection:
         )
 
     def includes(self, sample: Sample) -> bool:
+        return self.takes(sample.id, sample.conversation_id, sample.interruption_type)
+
+    def takes(self, id: str, conversation_id: str, interruption_type: str) -> bool:
         return (
-            (not self.types or sample.interruption_type in self.types)
-            and (not self.ids or sample.id in self.ids or sample.conversation_id in self.ids)
-            and (self.failed is None or sample.id in self.failed)
+            (not self.types or interruption_type in self.types)
+            and (not self.ids or id in self.ids or conversation_id in self.ids)
+            and (self.failed is None or id in self.failed)
         )
 
     def check(self, dataset: Dataset) -> None:

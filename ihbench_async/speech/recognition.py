@@ -27,10 +27,11 @@ class Recogniser:
     def __init__(self, config: ModelConfig, transcriber: TranscriberConfig, slots: int) -> None:
         """It has its own address and key, and the patience of the model that it serves."""
         self.url = transcriber.base_url or "local://transcriber"
-        self._slots = slots
+        self._slots = transcriber.max_concurrent or slots
         own = {"name": "transcriber", "model": transcriber.model, "api_key": transcriber.api_key}
-        unset = dict.fromkeys(("auth", "requests_per_minute", "tokens_per_minute", "prices"))
-        self.config = config.model_copy(update=own | unset | {"headers": {}})
+        unset = dict.fromkeys(("auth", "tokens_per_minute", "prices"))
+        quota = {"requests_per_minute": transcriber.requests_per_minute}
+        self.config = config.model_copy(update=own | unset | quota | {"headers": {}})
 
     def limiter(self, limiters: Limiters) -> Limiter:
         return limiters.open(self.config, url=self.url, model=self.config.model, slots=self._slots)

@@ -45,7 +45,21 @@ class LiveRun:
         return self.planned | {(id, epoch) for id, epochs in plan.items() for epoch in epochs}
 
 
-def read_calls(path: Path) -> LiveRun:
+def transcripts_path(calls: Path) -> Path:
+    return _beside_calls(calls, "responses")
+
+
+def results_path(calls: Path) -> Path:
+    return _beside_calls(calls, "results")
+
+
+def _beside_calls(calls: Path, folder: str) -> Path:
+    calls = calls if calls.parent.name else calls.absolute()
+    run = calls.parent.parent if calls.parent.name == "calls" else calls.parent
+    return run / folder / f"{calls.stem}-live.jsonl"
+
+
+def read_calls(path: Path, results: Path | None = None) -> LiveRun:
     rows, manifest = read_rows(CutInRow, path)
     if not (rows or manifest):
         raise UsageError(f"{path}: holds no cut-ins, and has no manifest; was it copied whole?")

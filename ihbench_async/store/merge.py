@@ -34,6 +34,8 @@ def merge(target: Path) -> list[Merged]:
         paths = [
             target / kind / f"{name}.jsonl" for name in names for kind in ("responses", "results")
         ]
+        # Live calls may have been transcribed and not judged.
+        paths = [p for p in paths if p.parent.name != "results" or not _only_transcribed(p, target)]
         called = target.glob(f"shards/*-of-*/calls/*{_MANIFEST}")
         for name in sorted({path.name.removesuffix(_MANIFEST) for path in called}):
             paths.append(target / "calls" / f"{name}.jsonl")
@@ -49,6 +51,11 @@ def merge(target: Path) -> list[Merged]:
         for stored, _ in decided:  # only now that nothing has been refused
             RunFile(stored, _raise).close()
     return [merged for _, merged in decided]
+
+
+def _only_transcribed(results: Path, run: Path) -> bool:
+    transcripts = other_parts(run / "responses" / results.name).values()
+    return not other_parts(results) and all(each.settings.get("live") for each in transcripts)
 
 
 def _shards_of(path: Path) -> list[Manifest]:

@@ -10,14 +10,17 @@ from typing import Any
 
 import numpy as np
 import orjson
+import soundfile
 
-from ihbench_async.audio.clip import BYTES_PER_SAMPLE
+from ihbench_async.audio.clip import BYTES_PER_SAMPLE, as_wav, pcm_audio
 from ihbench_async.files.reading import read_records
 from ihbench_async.files.writing import cannot_write
 
 CALLER, AGENT = 0, 1  # channels
 
 Event = dict[str, Any]
+
+_PADDING_S = 0.1
 
 
 def events_path(recording: Path) -> Path:
@@ -26,6 +29,15 @@ def events_path(recording: Path) -> Path:
 
 def read_events(recording: Path) -> list[Event]:
     return [each.fields for each in read_records(events_path(recording), [], may_be_torn=True)]
+
+
+def read_stretch(recording: Path, channel: int, start_s: float, end_s: float) -> bytes:
+    """As a mono WAV file, with a little silence on each side, as a recogniser expects."""
+    with soundfile.SoundFile(recording) as file:
+        rate = file.samplerate
+        file.seek(min(round(start_s * rate), file.frames))
+        samples = file.read(round((end_s - start_s) * rate), "int16", always_2d=True)[:, channel]
+    return as_wav(pcm_audio(np.pad(samples, round(_PADDING_S * rate)).tobytes(), rate)).data
 
 
 class Recorder:

@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from ihbench_async.errors import DataError
-from ihbench_async.files.digest import digest
+from ihbench_async.files.digest import digest, json_digest
 from ihbench_async.files.reading import Record, read_records, with_plain_keys
 from ihbench_async.files.schema import AnySpelling, AnyTypeSpelling, Identifier, Schema, parse
 from ihbench_async.store.manifest import Manifest, read_manifest
@@ -86,10 +86,20 @@ class ResponseRow(_Row):
     timing: Detail[dict[str, float | None]] = None
     usage: Detail[dict[str, int]] = None
     call_id: Detail[str] = None
+    # Of a live call's transcript: where the cut-in is, and the turns up to it.
+    recording: Detail[str] = None
+    cut_at_s: Detail[float] = None
+    heard: Detail[list[dict[str, Any]]] = None
 
     @property
     def digest(self) -> str:
+        """Of what is judged. In a live call, that is what was heard as well as the reply."""
+        if self.recording:
+            return json_digest([self.recording, self.cut_at_s, self.heard, self.response])
         return digest((self.response or "").encode())
+
+    def is_of(self, cut_in: Mapping[str, Any]) -> bool:
+        return (self.recording, self.cut_at_s) == (cut_in["recording"], cut_in["cut_at_s"])
 
 
 class Assessment(_Compact):
@@ -125,6 +135,13 @@ class ResultRow(_Row):
     response_digest: Detail[str] = None
     outdated: bool = False  # its reply has changed, and the new one is not judged yet
     rq_only: bool = False  # TF was not asked for
+    live: bool = False
+    set_aside: bool = False  # the caller's line made no sense in that live call, so it has no score
+    fit_rationale: Detail[str] = None
+    leans_on_unheard: Detail[bool] = None
+    unheard_rationale: Detail[str] = None
+    recording: Detail[str] = None
+    cut_at_s: Detail[float] = None
 
     @property
     def judged(self) -> bool:
@@ -156,11 +173,15 @@ class CutInRow(_Row):
     recording: str  # relative to the file of rows
     cut_at_s: float
     caller_end_s: Detail[float] = None
+    until_s: Detail[float] = None  # when the caller went on
     flush_s: Detail[float] = None
     # What `stop_s` would have been at silent cut points, in turns that nobody interrupted.
     silent_cut_stops_s: tuple[float, ...] = ()
     clock_late_s: Detail[float] = None
     voice_activity: Detail[_Repeated] = None  # the model that found the speech, if one did
+    believed: Detail[str] = None  # the cut turn as the bot recorded it, if a tap saw that
+    unheard_words_kept: NonNegativeInt | None = None
+    heard_words_lost: NonNegativeInt | None = None
 
 
 R = TypeVar("R", bound=_Row)

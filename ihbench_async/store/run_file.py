@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from ihbench_async.errors import StorageError, UsageError
 from ihbench_async.files.writing import cannot_write, set_aside, write_atomically
 from ihbench_async.store.manifest import beside, manifest_path, other_parts, write_manifest
 from ihbench_async.store.resume import StoredRun
-from ihbench_async.store.rows import Key
+from ihbench_async.store.rows import Key, key_of
 
 _RESERVE_BYTES = 2**20  # room for the rows of all the calls that can be in flight
 _SYNC_EVERY_S = 1.0
@@ -132,6 +132,7 @@ class RunFile:
         self._manifest = stored.manifest
         self._stored_rows = stored.rows
         self._replacements: dict[bytes, bytes] = {}
+        self._amendments: dict[Key, dict[str, Any]] = {}
         self._closed = False
         # The manifest is last, so that a kill in between leaves no rows without one.
         files = [path, beside(path, "journal"), beside(path, "audio"), manifest_path(path)]
@@ -165,6 +166,10 @@ class RunFile:
             self._replacements[_line(self._stored_rows[key])] = line
             return True
         return self._append(self._rows, line)
+
+    def amend_row(self, key: Key, fields: Mapping[str, Any]) -> None:
+        """Likewise at closing. The fields must be stored elsewhere too, for after a kill."""
+        self._amendments.setdefault(key, {}).update(fields)
 
     def add_to_journal(self, entry: Mapping[str, Any]) -> bool:
         return self._append(self._journal, _line(entry))
@@ -206,14 +211,23 @@ class RunFile:
                 with self._reporting(log.path):
                     log.undo_outside_changes()
                     log.sync()
-            if self._replacements:
+            if self._replacements or self._amendments:
                 with self._reporting(self.path):
                     self._replace_rows()
 
     def _replace_rows(self) -> None:
         lines = self._rows.content().splitlines(keepends=True)
         self._rows.close()
-        write_atomically(self.path, b"".join(self._replacements.get(each, each) for each in lines))
+        lines = [self._replacements.get(each, each) for each in lines]
+        if self._amendments:
+            lines = list(map(self._amended, lines))
+        write_atomically(self.path, b"".join(lines))
+
+    def _amended(self, line: bytes) -> bytes:
+        with suppress(ValueError):  # another program's line, which has been reported
+            row = orjson.loads(line)
+            return _line(row | self._amendments.get(key_of(row), {}))
+        return line
 
 
 def _copy_audio(stored: StoredRun) -> None:

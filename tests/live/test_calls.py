@@ -12,7 +12,7 @@ from ihbench_async import UsageError, summarize_calls
 from ihbench_async.config.live import load_call_config
 from ihbench_async.dataset.loading import load_dataset
 from ihbench_async.engine.live.pipeline import open_live_pipeline
-from ihbench_async.planning.live import live_job
+from ihbench_async.planning.live import LivePlan, live_job
 from ihbench_async.planning.plan import Plan, Shard
 from ihbench_async.planning.selection import Selection
 from ihbench_async.simulator import Settings, serve
@@ -176,9 +176,8 @@ async def test_shards_merge_with_their_recordings():
                 jobs=(live_job(load_call_config(settings), shard.folder(Path("out"))),),
                 selection=Selection(ids=samples),
                 shard=shard,
-                voice_activity_model="none",
             )
-            async with open_live_pipeline(plan) as pipeline:
+            async with open_live_pipeline(LivePlan(plan, voice_activity_model="none")) as pipeline:
                 await pipeline.run()
         assert [(each.rows, each.gaps) for each in merge(Path("out"))] == [(2, [])]
         assert (await place(settings, *samples)).complete

@@ -17,7 +17,7 @@ from ihbench_async.backends.registry import create_backend, is_built_in, plug_in
 from ihbench_async.clients.http import check_network_settings
 from ihbench_async.config.live import REALTIME_APIS, CallConfig
 from ihbench_async.config.loading import with_key
-from ihbench_async.config.settings import DEPLOYED_BOTS, Prices
+from ihbench_async.config.settings import DEPLOYED_BOTS, NO_TOKENS
 from ihbench_async.errors import UsageError
 
 _LINKS = {
@@ -35,7 +35,6 @@ _UNUSED = {
     "pcm-socket": (*_OF_A_MODEL, "custom_parameters", "extra_body"),
     **dict.fromkeys(REALTIME_APIS, ("sample_rate", "flush_message", "custom_parameters")),
 }
-_NO_TOKENS = Prices(input=0, output=0, audio_input=0, audio_output=0)
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def create_live_agent(config: CallConfig, *, needs_key: bool = True) -> LiveAgen
                 f"{config.name}: the {config.backend} backend has no use for `{setting}`"
             )
     if config.price_per_minute is not None and config.prices is None:
-        config = config.model_copy(update={"prices": _NO_TOKENS})
+        config = config.model_copy(update={"prices": NO_TOKENS})
     if config.backend in REALTIME_APIS:
         return _realtime_agent(config, needs_key)
     channel_of(config)

@@ -9,9 +9,12 @@ from typer import Option
 
 from ihbench_async.cli.options import (
     DatasetFlags,
+    JudgeFlags,
     ModelFlags,
+    NoJudge,
     RunFlags,
     ShardFlag,
+    TranscriberFlag,
     VoiceActivityModel,
 )
 
@@ -25,32 +28,51 @@ def call(
     output_dir: Annotated[Path, Option(help="Gets calls/NAME.jsonl and the recordings.")],
     epochs: Annotated[int, Option(min=1, help="Cut-ins for each sample.")] = 1,
     shard: ShardFlag = None,
-    no_judge: Annotated[
-        bool, Option("--no-judge", help="Only time the cut-ins. This is the default.")
-    ] = False,
+    no_judge: NoJudge = False,
+    transcriber: TranscriberFlag = None,
     voice_activity_model: VoiceActivityModel = None,
+    tap_port: Annotated[
+        int | None, Option(help="Pass the bot's LLM calls through this port, to check its memory.")
+    ] = None,
+    tap_upstream: Annotated[
+        str | None, Option(metavar="URL", help="The LLM's base URL, to which the tap passes them.")
+    ] = None,
+    tap_host: Annotated[
+        str | None, Option(help="Where the tap listens. [default: 127.0.0.1]")
+    ] = None,
     options: RunFlags,
     data: DatasetFlags,
     models: ModelFlags,
+    judging: JudgeFlags,
 ) -> None:
     """Phone an agent, cut into its speech, and time what it does.
 
-    The same command resumes a run that was stopped.
+    With --judge-config, its recovery is judged too. The same command resumes a stopped run.
     """
     from ihbench_async.cli.live import execute_calls
-    from ihbench_async.planning.live import live_job, load_live_inputs
+    from ihbench_async.config.live import TapSettings
+    from ihbench_async.config.loading import load_transcriber
+    from ihbench_async.planning.live import LivePlan, live_job, load_live_inputs
     from ihbench_async.planning.plan import Plan, chosen_shard
 
     if share := chosen_shard(shard, os.environ):
         output_dir = share.folder(output_dir)
     sources: list[str | None] = [*config] if config else [None]
-    dataset, configs = load_live_inputs(data.load, [partial(models.load_live, s) for s in sources])
+    loaders = [partial(models.load_live, each) for each in sources]
+    dataset, configs, judge = load_live_inputs(data.load, loaders, judging.loader(no_judge))
     plan = Plan(
         jobs=tuple(live_job(each, output_dir) for each in configs),
         dataset=dataset,
         epochs=epochs,
         shard=share,
-        voice_activity_model=voice_activity_model,
+        judge=judge,
+        **judging.for_plan(),
         **options.for_plan(live=True),
     )
-    execute_calls(plan, options)
+    live = LivePlan(
+        plan,
+        voice_activity_model=voice_activity_model,
+        transcriber=load_transcriber(transcriber) if transcriber else None,
+        tap=TapSettings.of(tap_port, tap_upstream, tap_host),
+    )
+    execute_calls(live, options)

@@ -87,7 +87,7 @@ def _call_agents(
 ) -> None:
     from ihbench_async.cli.live import execute_calls
     from ihbench_async.config.live import load_call_config
-    from ihbench_async.planning.live import NO_MODEL, live_job
+    from ihbench_async.planning.live import NO_MODEL, LivePlan, live_job
     from ihbench_async.planning.plan import Plan
 
     if not (options.types or options.samples or options.failed_in or options.limit):
@@ -100,11 +100,11 @@ def _call_agents(
             jobs=tuple(live_job(each, folder) for each in agents),
             dataset=dataset,
             epochs=epochs,
-            voice_activity_model=NO_MODEL,  # it is a download, and these agents' line is clean
             **options.for_plan(live=True),
         )
         echo(f"Cutting in {len(plan.tasks())} times on each of five simulated agents.", err=True)
-        execute_calls(plan, options, files_are_kept=files_are_kept)
+        live = LivePlan(plan, voice_activity_model=NO_MODEL)  # it is a download; this line is clean
+        execute_calls(live, options, files_are_kept=files_are_kept)
 
 
 @contextmanager

@@ -44,10 +44,10 @@ def generate(
 ) -> None:
     """Make an interruption benchmark from your own workflow."""
     from ihbench_async.authoring.mix import parse_mix
-    from ihbench_async.authoring.plan import GenerationPlan, load_transcriber, load_writing_config
+    from ihbench_async.authoring.plan import GenerationPlan, load_writing_config
     from ihbench_async.authoring.workflow import read_workflow
     from ihbench_async.cli.generation import execute_generation
-    from ihbench_async.config.loading import load_model_config
+    from ihbench_async.config.loading import load_model_config, load_transcriber
     from ihbench_async.speech.synthesis import synthesiser_for
 
     execute_generation(

@@ -5,22 +5,42 @@ from typing import Annotated
 
 from typer import Option
 
-from ihbench_async.cli.options import DatasetFlags, JudgeFlags, RunFlags
+from ihbench_async.cli.options import (
+    DatasetFlags,
+    JudgeFlags,
+    RunFlags,
+    TranscriberFlag,
+    VoiceActivityModel,
+)
+from ihbench_async.errors import UsageError
 
 
 def judge(
     *,
-    responses: Annotated[Path, Option(help="A responses file: ours or the reference toolkit's.")],
+    responses: Annotated[
+        Path,
+        Option(help="A responses file: ours or the reference toolkit's. Or a file of live calls."),
+    ],
     output: Annotated[Path, Option(help="The results file.")],
+    transcriber: TranscriberFlag = None,
+    voice_activity_model: VoiceActivityModel = None,
     options: RunFlags,
     data: DatasetFlags,
     judging: JudgeFlags,
 ) -> None:
-    """Judge stored replies and print the scores."""
+    """Judge stored replies or live calls, and print the scores."""
     from ihbench_async.cli.execution import execute
     from ihbench_async.planning.plan import Job, Plan
     from ihbench_async.planning.preflight import load_inputs
+    from ihbench_async.store.live_run import is_calls_file
 
+    if is_calls_file(responses):
+        from ihbench_async.cli.live import judge_calls
+
+        judge_calls(responses, output, judging, transcriber, voice_activity_model, options)
+        return
+    if transcriber or voice_activity_model:
+        raise UsageError("--transcriber and --voice-activity-model are for a file of live calls")
     dataset, _, config = load_inputs(
         data.load,
         (),

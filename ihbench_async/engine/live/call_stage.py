@@ -24,6 +24,7 @@ from ihbench_async.engine.live.caller import Caller, CutIn
 from ihbench_async.engine.live.lines import Line, LineMaker
 from ihbench_async.engine.live.phone import Lateness, Phone
 from ihbench_async.engine.live.script import Script, Talk
+from ihbench_async.engine.live.tap import Tap
 from ihbench_async.errors import Fatal, ProviderError, Rejected, StorageError, Unreachable, Unusable
 from ihbench_async.limits.boundary import contained, explain
 from ihbench_async.limits.ledger import billed_usage
@@ -65,6 +66,7 @@ class CallStage:
     script: Script
     make_line: LineMaker
     on_call_ended: Callable[[list[Entry]], None]
+    tap: Tap | None = None
     lateness: Lateness = field(default_factory=Lateness)
 
     async def run(self) -> None:
@@ -150,6 +152,8 @@ class CallStage:
 
     async def _call(self, attempt: _Attempt, setup: CallSetup, talk: Talk, hello: Line) -> Reply:
         link, config = self.checked.agent.new_link(), self.checked.agent.config
+        if self.tap:
+            self.tap.begin_call()
         try:
             with suppress(Halted):
                 with self.calls.limiter.halt.watch():
@@ -187,7 +191,7 @@ class CallStage:
         try:
             with closing(Recorder(attempt.path, link.agent_rate)) as recorder:
                 about = {"conversation_id": dial.conversation.id, "epoch": dial.epoch}
-                recorder.note("connected", 0, **about, history=dial.first_message)
+                recorder.note("connected", 0, **about, history=_history(dial))
                 phone = Phone(link, recorder, self.lateness)
                 try:
                     await phone.run(converse, partial(self._pay_by_minute, attempt))
@@ -208,6 +212,7 @@ class CallStage:
             **sample_fields(task),
             "recording": f"{attempt.path.parent.name}/{attempt.path.name}",
             **asdict(cut_in),
+            "believed": self._believed(phone, cut_in),
             "answered_by": phone.link.answered_by,
             "simulated": bool(phone.link.simulated),
         }
@@ -215,6 +220,14 @@ class CallStage:
             raise Halted("the journal can't be written")
         attempt.finished[task.key] = facts
         self.calls.progress.count_row(facts)
+
+    def _believed(self, phone: Phone, cut_in: CutIn) -> str | None:
+        times_s = (cut_in.turn_start_s, cut_in.cut_at_s, cut_in.reply_start_s)
+        known = [phone.started_at + each for each in times_s if each is not None]
+        if self.tap is None or cut_in.was_missed or len(known) < len(times_s):
+            return None
+        record = self.tap.record_of(*known)
+        return record and self.calls.limiter.secrets.redact(record)
 
     async def _pay_by_minute(self, attempt: _Attempt) -> None:
         """A little ahead, so that a kill leaves no time unpaid. At the cost cap, it hangs up."""
@@ -235,6 +248,15 @@ class CallStage:
         finally:
             if (unused_s := started_at + paid_s - anyio.current_time()) > 0:
                 pay(-unused_s)
+
+
+def _history(dial: Dial) -> list[dict[str, object]]:
+    """As heard, so that the recording can be judged without its dataset."""
+    return [
+        {"role": each.role, "text": each.text, "cut_in": bool(each.interruption_type)}
+        for each in dial.conversation.messages[: dial.first_message]
+        if each.role != "tool" and each.text
+    ]
 
 
 async def _connect(link: Link, setup: CallSetup) -> None:

@@ -27,6 +27,8 @@ class CutIn:
     cut_at_s: float
     caller_end_s: float
     until_s: float
+    turn_start_s: float | None
+    reply_start_s: float | None
     was_missed: bool
     flush_s: float | None
     silent_cuts_s: list[float]
@@ -86,7 +88,7 @@ class Caller:
             # One that talks on may yet stop, and then answer.
             await phone.until(lambda: self._began_after(said) or phone.now_s >= said.end_s + MUTE_S)
             self._turn_start_s = phone.onset_s if self._began_after(said) else None
-        late_s = phone.latest_tick_s
+        late_s, reply_start_s = phone.latest_tick_s, self._turn_start_s
         await self._hear_reply_out()
         flush_s = next((at_s for at_s in phone.flushes_s if at_s >= said.start_s), None)
         silent_cuts_s, self._silent_cuts_s = self._silent_cuts_s, []
@@ -94,6 +96,8 @@ class Caller:
             cut_at_s=round(said.start_s, 3),
             caller_end_s=round(said.end_s, 3),
             until_s=round(phone.now_s, 3),
+            turn_start_s=turn_start_s,
+            reply_start_s=reply_start_s,
             was_missed=was_missed,
             flush_s=None if was_missed or flush_s is None else round(flush_s - said.start_s, 3),
             silent_cuts_s=silent_cuts_s,

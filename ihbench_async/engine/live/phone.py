@@ -73,7 +73,8 @@ class _Item:
 
     start_s: float | None = None
     end_s: float = 0
-    dropped_s: float = 0
+    sent_s: float = 0
+    played_s: float | None = None  # before the first flush that cut it
     pieces: list[str] = field(default_factory=list)
     is_whole: bool = False
 
@@ -163,8 +164,11 @@ class Phone:
         for name in sorted(self._unsaved_items):
             if (item := self._items[name]).start_s is not None:
                 text = self.link.config.secrets.redact(whole_characters("".join(item.pieces)))
-                about = {"end_s": item.end_s, "dropped_s": item.dropped_s, "whole": item.is_whole}
-                self.recorder.note("agent_turn", item.start_s, item=name, **about, text=text)
+                played_s = item.sent_s if item.played_s is None else item.played_s
+                about = {"end_s": item.end_s, "sent_s": item.sent_s, "played_s": played_s}
+                self.recorder.note(
+                    "agent_turn", item.start_s, item=name, **about, whole=item.is_whole, text=text
+                )
         self._unsaved_items.clear()
         self.recorder.save()
 
@@ -205,7 +209,9 @@ class Phone:
     def _callers_frame(self) -> tuple[bytes, bytes]:
         size, line = self._sent_size, self._line
         if line is None:
-            return _frame(self._idle, self._frames_sent % (len(self._idle) // size), size), self._silence
+            return _frame(
+                self._idle, self._frames_sent % (len(self._idle) // size), size
+            ), self._silence
         number = self._frames_sent - self._line_started
         if (number + 1) * size >= len(line.sent):
             self._line = None
@@ -259,9 +265,10 @@ class Phone:
             self.flushes_s.append(at_s)
             self.recorder.note("flush", at_s, dropped_s=max(0.0, self.now_s + self.queued_s - at_s))
             self._half_sample = b""
-            for name, played_s, dropped_s in self._playout.flush(at_s):
+            for name, played_s, _ in self._playout.flush(at_s):
                 item = self._item(name)
-                item.end_s, item.dropped_s = at_s, item.dropped_s + dropped_s
+                item.end_s = at_s
+                item.played_s = played_s if item.played_s is None else item.played_s
                 self.link.truncate(name, played_s)
         elif isinstance(event, AgentText):
             self._characters += len(event.text)
@@ -283,6 +290,7 @@ class Phone:
             item = self._item(audio.item)
             item.start_s = start_s if item.start_s is None else item.start_s
             item.end_s = self.now_s + self.queued_s
+            item.sent_s += whole / BYTES_PER_SAMPLE / self.link.agent_rate
 
     def _item(self, name: str) -> _Item:
         self._unsaved_items.add(name)

@@ -17,7 +17,7 @@ from ihbench_async.errors import IHBenchError, Rejected, UsageError
 from ihbench_async.store.journal import Entry, cut_in_void
 from ihbench_async.store.recording import AGENT
 
-_NOT_IN_A_ROW = ("was_missed", "silent_cuts_s")
+_NOT_IN_A_ROW = ("was_missed", "silent_cuts_s", "turn_start_s", "reply_start_s")
 _ROUNDING_S = 0.001
 
 
@@ -26,7 +26,7 @@ class TimingStage:
     calls: PaidCalls
     finder: SpeechFinder
     model_name: str | None
-    on_timed: Callable[[list[dict[str, Any]], list[Span]], None]
+    on_timed: Callable[[list[dict[str, Any]], list[Span]], None] | None = None
 
     async def run(self, ended_calls: ObjectReceiveStream[list[Entry]]) -> None:
         async for cut_ins in ended_calls:
@@ -53,7 +53,8 @@ class TimingStage:
                 self._void([each], "the end of the recording is lost")
             elif self.calls.file.add_row(_key(each), row := self._row(each, turns)):
                 rows.append(row)
-        self.on_timed(rows, speech)
+        if self.on_timed:
+            self.on_timed(rows, speech)
 
     def _row(self, cut_in: Entry, turns: list[Span]) -> dict[str, Any]:
         caller = Span(cut_in["cut_at_s"], cut_in["caller_end_s"])
@@ -62,6 +63,8 @@ class TimingStage:
             **time_cut_in(turns, caller, cut_in["until_s"], was_missed=cut_in["was_missed"]),
             "silent_cut_stops_s": silent_cut_stops(turns, cut_in["silent_cuts_s"]),
             "voice_activity": self.model_name,
+            "unheard_words_kept": None,
+            "heard_words_lost": None,
         }
 
     def _void(self, cut_ins: Sequence[Entry], reason: str) -> None:
