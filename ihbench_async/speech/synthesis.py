@@ -60,7 +60,9 @@ class Synthesiser:
         raise NotImplementedError
 
 
-def synthesiser_for(name: str, voices: Sequence[str]) -> Synthesiser | None:
+def synthesiser_for(
+    name: str, voices: Sequence[str], *, needs_key: bool = True
+) -> Synthesiser | None:
     """Raises `UsageError` for whatever would keep it from starting."""
     if name == "none":
         return None
@@ -82,7 +84,7 @@ def synthesiser_for(name: str, voices: Sequence[str]) -> Synthesiser | None:
         raise UsageError(f"{config.name}: a speech endpoint takes one base_url, and no prices")
     check_network_settings(*config.base_url or [OPENAI_URL])
     kind = _Reader if _SPEAKS_IN_CHAT.search(config.model) else _Endpoint
-    return kind(with_key(config, "OPENAI_API_KEY"))
+    return kind(with_key(config, "OPENAI_API_KEY") if needs_key else config)
 
 
 class _Endpoint(Synthesiser):
