@@ -2,7 +2,7 @@
 
 import sys
 
-from bench import live, pacing, quotas, soak, throughput
+from bench import live, pacing, quotas, soak, speech_edges, throughput
 
 BENCHMARKS = {
     each.__name__: each
@@ -18,6 +18,7 @@ BENCHMARKS = {
         throughput.startup,
         live.live_accuracy,
         live.live_100,
+        speech_edges.speech_edges,
         quotas.quotas,
         soak.soak,
     )

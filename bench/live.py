@@ -73,7 +73,7 @@ def resident_mb(pid: int) -> float:
 
 
 def live_100() -> list[bool]:
-    """100 Twilio calls at once, with audio in real time both ways, until over 400 have ended."""
+    """100 Twilio calls at once, with audio in real time both ways, until some 360 have ended."""
     folder, samples = fresh_folder("live-100"), []
     with simulator(stop_s=STOP_S, response_gap_s=GAP_S, delivery="realtime") as server:
         command = map(str, call_command(server, folder, {"twilio": 100}, 36))

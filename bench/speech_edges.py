@@ -1,6 +1,5 @@
-"""python -m bench.speech_edges: how exactly, and at what cost, speech is found in a recording."""
+"""How exactly, and at what cost, speech is found in a recording."""
 
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -121,7 +120,3 @@ def speech_edges() -> list[bool]:
             f"{detector_us(heard, rate):.1f} µs a frame during a call"
         )
     return met
-
-
-if __name__ == "__main__":
-    sys.exit(not all(speech_edges()))

@@ -92,7 +92,7 @@ def planned_clips() -> Iterator[Clip]:
                 )
     for name, text in CHECK_TEXTS.items():
         yield Clip(name, text, LJSPEECH, CHECK_CLIPS / f"{name}.ogg")
-    yield Clip("hello", "Hello?", JOHN, HELLO)
+    yield Clip("hello", "Hello, is anyone there?", JOHN, HELLO)
     words = AGENT_SPEECH.with_suffix(".txt").read_text(encoding="utf-8").strip()
     yield Clip("agent", words, LJSPEECH, AGENT_SPEECH, unbroken=True)
 

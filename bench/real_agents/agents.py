@@ -1,10 +1,12 @@
 """The agents, and how each is known to take an interruption."""
 
+import json
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 
-from bench.harness import target
+from bench.harness import note, target
 from ihbench_async.store.rows import CutInRow
 
 PROMPT_S = 1.0  # three short words and their transcript take longer
@@ -17,6 +19,7 @@ class Agent:
     config: dict[str, str]  # for `ihbench call`; {address} stands for the host and port
     flags: tuple[str, ...] = ()
     waits_for_words: bool = False  # or else it stops at the sound of a voice
+    memory_fault: str = "heard_words_lost"
 
 
 AGENTS = {
@@ -45,6 +48,7 @@ AGENTS = {
                 "api_key": "none",
                 "history_modality": "text",
             },
+            memory_fault="unheard_words_kept",
         )
     ],
 }
@@ -78,3 +82,17 @@ def behaved_as_known(agent: Agent, rows: list[CutInRow]) -> bool:
             target("stops at most backchannels", tally, stops > half),
         ]
     return all(checks)
+
+
+def remembered_as_known(agent: Agent, folder: Path) -> bool:
+    """Prints each cut turn, as it was heard and as the agent recorded it."""
+    lines = (folder / "responses" / f"{agent.name}-live.jsonl").read_text().splitlines()
+    rows = [row for row in map(json.loads, lines) if "believed" in row]
+    for row in rows:
+        kept, lost = row["unheard_words_kept"], row["heard_words_lost"]
+        note(f"{row['sample_id']}: {kept} unheard words kept, {lost} heard words lost")
+        note(f"  heard:    {row['played']}")
+        note(f"  believed: {row['believed']}")
+    found = sum(row[agent.memory_fault] > 2 for row in rows)
+    tally = f"{found} of {len(rows)}"
+    return target(f"{agent.memory_fault} is over 2 at most cuts", tally, found > len(rows) / 2)

@@ -18,7 +18,7 @@ SETTINGS = {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "
 @contextmanager
 def server(python: Path, module: str, flags: list[str], log: Path) -> Iterator[str]:
     """Yields the server's address, once it takes connections."""
-    port = _free_port()
+    port = free_port()
     command = [python, "-m", f"bench.real_agents.{module}", "--port", str(port), *flags]
     environment = os.environ | NO_TELEMETRY | SETTINGS | {"no_proxy": "127.0.0.1"}
     with (
@@ -40,7 +40,7 @@ def server(python: Path, module: str, flags: list[str], log: Path) -> Iterator[s
             process.kill()  # it holds nothing worth saving
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
 

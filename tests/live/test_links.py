@@ -143,7 +143,7 @@ async def test_a_bot_that_does_not_greet_gets_a_hello():
     async with serve(Settings(greets=False)) as sim:
         await place(config(sim))
     hello = events(rows()[CORRECTION], "caller")[0]
-    assert (hello["text"], hello["at_s"]) == ("Hello?", 5)
+    assert (hello["text"], hello["at_s"]) == ("Hello, is anyone there?", 5)
 
 
 OWN_LINK = """

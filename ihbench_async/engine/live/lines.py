@@ -13,7 +13,7 @@ from ihbench_async.audio.loudness import voiced_part
 from ihbench_async.audio.playout import FRAMES_PER_SECOND, frame_bytes
 from ihbench_async.errors import Rejected
 
-HELLO = "Hello?"
+HELLO = "Hello, is anyone there?"  # a recogniser may drop a lone word
 
 _IDLE_S = 4
 
