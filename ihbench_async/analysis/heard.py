@@ -45,6 +45,21 @@ class HeardCall:
     events: Sequence[Event]
     agent: Sequence[Span]  # joined into turns
 
+    @property
+    def is_imported(self) -> bool:
+        return bool(self._of_kind("imported"))
+
+    def split_before(self, before_s: float) -> HeardCall:
+        """A real caller may cut into one turn twice. What follows a cut-in belongs after it."""
+        agent = list(self.agent)
+        for line in self._of_kind("caller"):
+            at_s = line["at_s"]
+            turn = turn_at(agent, at_s) if line.get("talked_through") else None
+            if turn and turn.start_s < at_s < before_s - _ROUNDING_S:
+                parts = Span(turn.start_s, at_s), Span(at_s + 2 * _ROUNDING_S, turn.end_s)
+                agent[agent.index(turn) : agent.index(turn) + 1] = parts
+        return HeardCall(self.events, agent)
+
     def up_to(self, row: CutInRow, *, is_backchannel: bool) -> list[HeardTurn]:
         """The last turn is the cut-in. The agent's turn before it ends where it fell quiet."""
         turns = [

@@ -174,6 +174,7 @@ class CutInRow(_Row):
     cut_at_s: float
     caller_end_s: Detail[float] = None
     until_s: Detail[float] = None  # when the caller went on
+    reply_cut: bool = False  # in an imported call, by the caller or by the end of the call
     flush_s: Detail[float] = None
     # What `stop_s` would have been at silent cut points, in turns that nobody interrupted.
     silent_cut_stops_s: tuple[float, ...] = ()

@@ -180,11 +180,13 @@ class Review:
 
     async def transcript_of(self, recording: str, speech: list[Span] | None) -> CallTranscript:
         path = self._calls_file.path.parent / recording
-        if speech is None:
+        events = await anyio.to_thread.run_sync(read_events, path)
+        if imported := [Span(e["at_s"], e["end_s"]) for e in events if e["event"] == "agent"]:
+            speech = imported  # with any echo of the caller taken out
+        elif speech is None:
             speech, _ = await anyio.to_thread.run_sync(
                 self._finder.find, path, AGENT, abandon_on_cancel=True
             )
-        events = await anyio.to_thread.run_sync(read_events, path)
         return CallTranscript(path, HeardCall(events, turns_of(speech)), self.transcriber)
 
     def _store_transcript(self, key: Key, row: Row) -> Row | None:

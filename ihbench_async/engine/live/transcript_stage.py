@@ -11,7 +11,14 @@ from typing import Any
 import anyio
 import anyio.to_thread
 
-from ihbench_async.analysis.heard import HeardCall, HeardTurn, Stretch, is_made_out, memory_errors
+from ihbench_async.analysis.heard import (
+    HeardCall,
+    HeardTurn,
+    Stretch,
+    is_made_out,
+    memory_errors,
+    plain_words,
+)
 from ihbench_async.analysis.live_scores import BACKCHANNEL, UNKNOWN_TYPE
 from ihbench_async.audio.clip import Audio, AudioFormat, convert
 from ihbench_async.clients.replies import Reply
@@ -89,14 +96,16 @@ class CallTranscript:
     transcriber: Transcriber | None
 
     async def row_for(self, cut_in: CutInRow) -> dict[str, Any]:
-        kind = cut_in.interruption_type
+        # An imported row's type is only what an earlier judge made of an earlier transcript.
+        kind = UNKNOWN_TYPE if self.call.is_imported else cut_in.interruption_type
         heard, reply = await self._around(cut_in, is_backchannel=kind == BACKCHANNEL)
         row: dict[str, Any] = {
             **cut_in.model_dump(include=_OF_THE_CUT_IN),
+            "interruption_type": kind,
             "response": reply,
             "heard": heard,
             "unheard": self.call.unheard(cut_in) or None,
-        }
+        } | ({"reply_cut": True} if cut_in.reply_cut else {})
         said_s = (cut_in.caller_end_s or cut_in.cut_at_s) - cut_in.cut_at_s
         if kind == UNKNOWN_TYPE and said_s <= _LONGEST_BACKCHANNEL_S:
             # Only the judge will say, and a backchannel's reply begins earlier.
@@ -112,9 +121,12 @@ class CallTranscript:
     async def _around(
         self, cut_in: CutInRow, *, is_backchannel: bool
     ) -> tuple[list[dict[str, Any]], str]:
-        turns, heard = self.call.up_to(cut_in, is_backchannel=is_backchannel)[-_MOST_TURNS:], []
+        call = self.call.split_before(cut_in.cut_at_s)
+        turns, heard = call.up_to(cut_in, is_backchannel=is_backchannel)[-_MOST_TURNS:], []
         for turn in turns:
             text = await self.text_of(turn, cut_in.key)
+            if turn is turns[-1] and call.is_imported and not plain_words(text or ""):
+                raise _unclear("any word in the cut-in, which may be a cough")
             if text is None and any(turn is each for each in turns[-2:]):
                 raise _unclear("the cut-in" if turn.role == "user" else "the turn that was cut")
             said = {"role": turn.role, "text": _UNCLEAR if text is None else text}

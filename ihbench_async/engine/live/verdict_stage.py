@@ -20,6 +20,7 @@ from ihbench_async.store.journal import Verdicts
 from ihbench_async.store.rows import ResponseRow
 
 _FEWEST_UNHEARD_WORDS = 3  # the last one or two may well have been heard
+_REPLY_CUT = "The caller went on, or the call ended, before the agent could finish its reply."
 _PASSED_ON = (
     *("sample_id", "conversation_id", "interruption_type", "turn_depth", "epoch", "recording"),
     *("cut_at_s", "reaction", "answered_by", "unheard_words_kept", "heard_words_lost"),
@@ -57,6 +58,11 @@ class VerdictStage:
             if result["interruption_type"] == BACKCHANNEL:
                 other = transcript.get("if_backchannel") or transcript
                 heard, text = _messages(other["heard"]), other["response"]
+            talked_on = result["reaction"] == "talked_through"  # which is a backchannel's reply
+            if transcript.get("reply_cut") and not (
+                talked_on and result["interruption_type"] == BACKCHANNEL
+            ):
+                result |= {"set_aside": True, "fit_rationale": _REPLY_CUT}
         elif transcript["interruption_type"] != BACKCHANNEL:
             await ask("fit", live_questions.fit_question(heard))
         if not result.setdefault("set_aside", False):
