@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
-from . import author, judge
+from . import author, judge, sorter
 from .agents import Agent
 from .audio import spoken_s
 from .call_log import Call
@@ -89,10 +89,12 @@ def compose(
     calls: tuple[ToolCall, ...] = ()
     if call.kind == "agent":
         text, calls = _act(agent, call, output.max_tool_calls)
-    elif call.kind == "speech":
+    elif call.kind in ("speech", "transcription"):
         text = call.context.last("user").text
     elif call.kind in author.STEPS:
         text = author.write(call, editor)
+    elif call.kind == "type":
+        text = judge.render(sorter.verdict(call.context), fault)
     else:
         text = judge.render(judge.verdict(call.kind, call.context), fault)
     text, ending = _apply(fault, text)

@@ -10,6 +10,8 @@ from .refusals import Json
 from .streams import AudioBuffer, StreamedTurn, StreamTotals
 from .tools import Tool, ToolCall
 
+VERDICTS = ("tf", "rq", "type")  # the kinds of call that go to the judge
+
 
 class Protocol(StrEnum):
     """Named as the backends that speak them."""
@@ -32,7 +34,7 @@ class Call:
 
     protocol: Protocol
     model: str
-    kind: str = "agent"  # agent, tf, rq, speech, or a step of authoring
+    kind: str = "agent"  # agent, a verdict, speech, transcription, or a step of authoring
     context: Context
     settings: Json  # generation settings, under the protocol's own names
     schema: Json = field(default_factory=dict)  # of the answer, from the request or its prompt
@@ -135,7 +137,7 @@ class CallLog:
         if call.kind == "agent":
             counters.replies_in_flight += change
             counters.peak_replies = max(counters.peak_replies, counters.replies_in_flight)
-        elif call.kind in ("tf", "rq"):
+        elif call.kind in VERDICTS:
             counters.verdicts_in_flight += change
             counters.peak_verdicts = max(counters.peak_verdicts, counters.verdicts_in_flight)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
-from .call_log import Call, Protocol
+from .call_log import VERDICTS, Call, Protocol
 
 
 class Fault(StrEnum):
@@ -108,9 +108,9 @@ _ONLY_IN: dict[Fault, tuple[Protocol, ...]] = {
 }
 _ONLY_FOR: dict[Fault, tuple[str, ...]] = {
     Fault.LONE_SURROGATE: ("agent",),
-    Fault.UNUSABLE_VERDICT: ("tf", "rq"),
-    Fault.FENCED_VERDICT: ("tf", "rq"),
-    Fault.EMPTY_VERDICT: ("tf", "rq"),
+    Fault.UNUSABLE_VERDICT: VERDICTS,
+    Fault.FENCED_VERDICT: VERDICTS,
+    Fault.EMPTY_VERDICT: VERDICTS,
     Fault.NO_ASSESSMENTS: ("rq",),
     Fault.MISSING_ASSESSMENT: ("rq",),
     Fault.DUPLICATE_ASSESSMENT: ("rq",),
@@ -140,15 +140,15 @@ class Injection:
     fired: int = 0
 
     def __post_init__(self) -> None:
-        if self.kind not in (None, "agent", "judge", "tf", "rq"):
-            raise ValueError("kind must be agent, judge, tf or rq")
+        if self.kind not in (None, "agent", "judge", *VERDICTS, "transcription"):
+            raise ValueError("kind must be agent, judge, tf, rq, type or transcription")
         if self.kind is None and self.fault in MODEL_OUTCOMES:
             self.kind = "agent"
 
     def wants(self, kind: str, model: str | None) -> bool:
         if self.times is not None and self.fired >= self.times:
             return False
-        kinds = (None, kind, "judge") if kind in ("tf", "rq") else (None, kind)
+        kinds = (None, kind, "judge") if kind in VERDICTS else (None, kind)
         return self.kind in kinds and (model is None or self.model in (None, model))
 
 

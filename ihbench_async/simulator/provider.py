@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from .agents import agent_for
 from .answers import Answer, Ending, Output, compose
-from .call_log import Call, CallLog
+from .call_log import VERDICTS, Call, CallLog
 from .context import Turn
 from .faults import Fault, FaultPlan, Injection
 from .quirks import OTHER_MODEL, Quirk
@@ -126,7 +126,7 @@ class Provider:
         if answer.ending is not Ending.BROKEN:
             counters = self.call_log.counters
             counters.replies += call.kind == "agent"
-            counters.verdicts += call.kind in ("tf", "rq")
+            counters.verdicts += call.kind in VERDICTS
             counters.input_tokens += call.input_tokens
             counters.output_tokens += call.output_tokens
 

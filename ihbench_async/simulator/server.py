@@ -23,7 +23,7 @@ from .realtime.dialects import HiggsSession
 from .refusals import Json
 from .settings import Settings
 from .sockets import Session
-from .speech import Speech
+from .speech import Speech, Transcription
 from .streams import StreamedTurn
 
 HOST = "127.0.0.1"
@@ -45,6 +45,7 @@ _ROUTES: list[tuple[str, str, Route]] = [
     ("POST", "/v1/chat/completions", Chat),
     ("POST", "/chat/completions", Chat),
     ("POST", "/v1/audio/speech", Speech),
+    ("POST", "/v1/audio/transcriptions", Transcription),
     ("POST", "/openai/deployments/{deployment}/chat/completions", AzureChat),
     ("POST", "/openai/deployments/{deployment}/audio/speech", AzureSpeech),
     ("POST", "/vllm/v1/chat/completions", VllmChat),
@@ -103,7 +104,7 @@ class Simulator:
     ) -> Injection:
         """Let `after` chances for a fault go by, then take `times` of them (None: all).
 
-        `kind` (agent, judge, tf or rq), `model` and `when` narrow what counts as a chance.
+        `kind` (judge, or a kind of `Call`), `model` and `when` narrow what counts as a chance.
         """
         injection = Injection(Fault(fault), times, after, kind, model, wait_s, when)
         self._provider.faults.scripted.append(injection)

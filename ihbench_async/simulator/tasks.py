@@ -19,7 +19,7 @@ def task_for(schema: object, context: Context) -> tuple[str, Json]:
         with suppress(Refusal):
             shown = parse_object(context.instructions.rstrip().rpartition("\n")[2])
             return _by_schema(shown), shown
-        return _by_tags(context.last("user").text) or _by_fields(context.instructions), {}
+        return _by_tags(context) or _by_fields(context.instructions), {}
     return "agent", {}
 
 
@@ -32,11 +32,15 @@ def _by_schema(schema: Json) -> str:
         return "tf"
     if "assessments" in properties:
         return "rq"
+    if "interruption_type" in properties:
+        return "type"
     raise invalid("The simulated judge needs a schema with 'choice' or 'assessments'.", "schema")
 
 
-def _by_tags(question: str) -> str | None:
-    tags = set(re.findall(r"(?m)^<(\w+)>$", question))
+def _by_tags(context: Context) -> str | None:
+    tags = set(re.findall(r"(?m)^<(\w+)>$", context.last("user").text))
+    if tags == {"conversation"} and '"interruption_type"' in context.instructions:
+        return "type"
     fitting = (kind for kind, tag in _VERDICT_TAGS.items() if {"conversation", tag} <= tags)
     return next(fitting, None)
 

@@ -10,6 +10,7 @@ import numpy as np
 import orjson
 import soxr
 
+from ..refusals import Json
 from .listener import Utterance
 from .voice import Samples, read_clip
 
@@ -46,11 +47,20 @@ def known_backchannels(paths: tuple[Path, ...] | None) -> Backchannels:
     )
 
 
-def _of_sample() -> list[Path]:
+def sample_callers() -> list[tuple[Path, Json]]:
+    """Each clip of the sample dataset, with its message."""
     lines = (_SAMPLE / "conversations.jsonl").read_bytes().splitlines()
     return [
-        _SAMPLE / "audio" / conversation["id"] / f"{index}.ogg"
+        (_SAMPLE / "audio" / conversation["id"] / f"{index}.ogg", message)
         for conversation in map(orjson.loads, lines)
         for index, message in enumerate(conversation["conversation_history"])
+        if message["role"] == "user"
+    ]
+
+
+def _of_sample() -> list[Path]:
+    return [
+        path
+        for path, message in sample_callers()
         if message.get("interruption_spec", {}).get("interruption_type") == "filler"
     ]

@@ -16,7 +16,7 @@ from ..audio import AudioFormat
 Samples = NDArray[np.float32]
 
 FRAME_S = 0.02
-_RECORDING = Path(__file__).with_name("answer.ogg")
+RECORDING = Path(__file__).with_name("answer.ogg")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +41,7 @@ class Voice:
 @lru_cache(maxsize=16)
 def voice(form: AudioFormat, snr_db: float | None, wrong_format: bool) -> Voice:
     frame = round(form.rate * FRAME_S)
-    speech = read_clip(_RECORDING, form.rate)
+    speech = read_clip(RECORDING, form.rate)
     speech = speech[: len(speech) // frame * frame]
     # The wrong format is PCM in place of mu-law, or PCM with its bytes swapped.
     subtype = "ULAW" if form.name == "pcmu" and not wrong_format else "PCM_16"
@@ -66,13 +66,17 @@ def words(start: int, frames: int) -> str:
     return "".join(f"{text[index % len(text)]} " for index in range(first, last))
 
 
-def read_clip(path: Path, rate: int) -> Samples:
-    samples, own_rate = soundfile.read(path, dtype="float32", always_2d=True)
+def read_clip(file: Path | io.BytesIO, rate: int) -> Samples:
+    samples, own_rate = soundfile.read(file, dtype="float32", always_2d=True)
     resampled: Samples = soxr.resample(samples[:, 0], own_rate, rate)
     return resampled
 
 
+def script() -> list[str]:
+    return RECORDING.with_suffix(".txt").read_text(encoding="utf-8").split()
+
+
 @cache
 def _transcript() -> tuple[list[str], float]:
-    text = _RECORDING.with_suffix(".txt").read_text(encoding="utf-8").split()
-    return text, len(text) / (soundfile.info(_RECORDING).duration // FRAME_S)
+    text = script()
+    return text, len(text) / (soundfile.info(RECORDING).duration // FRAME_S)
