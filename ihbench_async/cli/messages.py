@@ -57,7 +57,7 @@ def _account(outcome: Outcome | LiveOutcome, files_are_kept: bool) -> Iterator[s
     )
     place = f" in {file}" if files_are_kept else ""
     yield f"\n{outcome.name}{' (simulated)' * outcome.simulated}: {done}{place}"
-    for payer in ("model", "transcriber", "judge"):
+    for payer in ("model", "caller", "voice", "transcriber", "judge"):
         if spending := getattr(outcome, f"{payer}_spending", None):
             yield f"  {payer}: {spent(spending)}"
     yield from _missing_by_reason(outcome.missing)

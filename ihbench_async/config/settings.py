@@ -365,7 +365,10 @@ class JudgeConfig(EndpointConfig):
 class SpeechConfig(EndpointConfig):
     """An OpenAI-compatible speech endpoint, which voices generated callers."""
 
-    operational: ClassVar[frozenset[str]] = EndpointConfig.operational | {"max_concurrent"}
+    operational: ClassVar[frozenset[str]] = EndpointConfig.operational | {
+        "max_concurrent",
+        "price_per_minute",
+    }
 
     model: str = Field(default="gpt-4o-mini-tts", min_length=1)
     voices: tuple[str, ...] = Field(
@@ -373,3 +376,4 @@ class SpeechConfig(EndpointConfig):
         min_length=1,
     )
     max_concurrent: PositiveInt = 8
+    price_per_minute: NonNegativeFloat | None = None  # counted in live calls alone

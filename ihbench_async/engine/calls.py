@@ -23,11 +23,14 @@ from ihbench_async.limits.ledger import Account, Charge, Ledger, billed_usage
 from ihbench_async.limits.limiter import Limiter, Limiters
 from ihbench_async.limits.outage import Work
 from ihbench_async.store.journal import (
+    Entry,
     call_sent,
     charges,
     failed_attempt,
+    in_section,
     payment,
     round_billed,
+    section_of,
     trace_kept,
 )
 from ihbench_async.store.resume import StoredRun
@@ -70,6 +73,7 @@ class PaidCalls:
     progress: StageProgress
     watch: ServerWatch
     is_traced: bool = False
+    section: str | None = None  # of the journal, if the file is another payer's
     _reasons: set[tuple[Key, str]] = field(default_factory=set)  # those that the journal has
 
     @classmethod
@@ -91,6 +95,20 @@ class PaidCalls:
         file, watch = RunFile(stored, limiters.storage_failed), watch or ServerWatch(limiter.config)
         return cls(limiter, limiters.ledger, account, file, progress, watch, trace)
 
+    def served_by(self, section: str, limiter: Limiter, stored: StoredRun) -> PaidCalls:
+        """For an endpoint that these live calls wait on. It has its own prices and account."""
+        config, earlier = limiter.config, charges(section_of(stored.journal, section), ())
+        account = self.ledger.open_account((stored.path, section), config.prices, earlier)
+        account.serves_live_calls = True
+        limiter.health.worked_before |= bool(stored.rows)
+        progress, watch = StageProgress(0, limiter), ServerWatch(config)
+        return PaidCalls(
+            limiter, self.ledger, account, self.file, progress, watch, self.is_traced, section
+        )
+
+    def journal(self, entry: Entry) -> bool:
+        return self.file.add_to_journal(in_section(self.section, entry) if self.section else entry)
+
     async def make(self, spec: CallSpec, conversation: str) -> None:
         work = Work(spec.kind, spec.key[0], conversation)
         await self.limiter.retrying(partial(self.attempt, spec), work, self.progress.count_retry)
@@ -103,7 +121,7 @@ class PaidCalls:
         async def send() -> Reply:
             id, estimate = secrets.token_hex(8) if spec.guess else None, reservation.estimate
             # Written first, so that a call which a kill cuts off is still charged.
-            if id and not self.file.add_to_journal(call_sent(spec.key, spec.kind, id, estimate)):
+            if id and not self.journal(call_sent(spec.key, spec.kind, id, estimate)):
                 raise Halted("the journal can't be written")
             self.progress.calls += 1
             reply, usage, requested_at = None, None, anyio.current_time()
@@ -118,7 +136,7 @@ class PaidCalls:
                     stored = filter(None, (reply.text, reply.ending_detail, reply.answered_by))
                     refuse_echo(" ".join(stored), self.limiter.secrets)
                     self.watch.note(reply)
-                    self.file.record_steps(reply.stepped_down)
+                    self.file.record_steps(() if self.section else reply.stepped_down)
                     # A session's server may count only the latest turn.
                     cut = spec.is_large and self.watch.prompt_was_cut(reply, guess)
                     spec.store(Call(id, reply, requested_at, requested_at - asked_at, took_s, cut))
@@ -127,7 +145,7 @@ class PaidCalls:
                 usage = usage if reply else billed_usage(error)
                 for each in () if reply else rounds:
                     self.account.charge(Charge(each))
-                    self.file.add_to_journal(round_billed(spec.key, spec.kind, each))
+                    self.journal(round_billed(spec.key, spec.kind, each))
                 self.note_failure(spec.key, spec.kind, error, id, usage)
                 raise
             finally:
@@ -146,12 +164,12 @@ class PaidCalls:
         usage: Usage | None = None,
     ) -> None:
         self._reasons.add((key, str(error)))
-        self.file.add_to_journal(failed_attempt(key, call, error, id, usage))
+        self.journal(failed_attempt(key, call, error, id, usage))
 
     def pay(self, call: str, dollars: float, key: Key | None = None) -> None:
         """For a backend's own call, whose price is known before it goes out."""
         self.ledger.pay(self.account, dollars)
-        self.file.add_to_journal(payment(call, dollars, key))
+        self.journal(payment(call, dollars, key))
 
     @contextmanager
     def traced(self, sample_id: str, epochs: Sequence[int], call: str) -> Iterator[None]:

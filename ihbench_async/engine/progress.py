@@ -107,6 +107,8 @@ class LiveOutcome:
     transcriber_spending: Spending | None
     judge_spending: Spending | None
     simulated: bool
+    caller_spending: Spending | None = None  # of an adaptive caller's model
+    voice_spending: Spending | None = None
 
     @property
     def complete(self) -> bool:

@@ -51,6 +51,8 @@ class Account:
     def __init__(self, prices: Prices | None, charges: Iterable[Charge] = ()) -> None:
         self.prices = prices
         self.typical_call = Usage()  # stands in, for the cap, for each call of unknown cost
+        # A live call waits on these calls while it holds its own room, so they can't wait for it.
+        self.serves_live_calls = False
         self._usage = Usage()
         self._cost = self._estimated_cost = 0.0
         self._calls_without_usage = self._calls_of_unknown_cost = 0
@@ -138,12 +140,11 @@ class Ledger:
             return
 
         def fits() -> bool:
-            return (
-                self._spent + sum(self._held.values()) + reservation.dollars + reservation.by_minute
-                <= cap
-            )
+            held = sum(self._held.values()) if may_wait else self._under_way
+            return self._spent + held + reservation.dollars + reservation.by_minute <= cap
 
-        await self._released.wait_until(lambda: not self._held or fits())
+        may_wait = not reservation.account.serves_live_calls
+        await self._released.wait_until(lambda: not (may_wait and self._held) or fits())
         if not fits():
             self._halt.set(self._cap_reached)
         self._held[reservation] = (
@@ -152,11 +153,15 @@ class Ledger:
 
     def pay(self, account: Account, dollars: float) -> None:
         """From inside a call that holds a reservation, so it can't wait for room."""
-        under_way = sum(each.dollars for each in self._held)
-        if self.cap is not None and dollars > 0 and self._spent + under_way + dollars > self.cap:
+        total = self._spent + self._under_way + dollars
+        if self.cap is not None and dollars > 0 and total > self.cap:
             self._halt.set(self._cap_reached)
             raise Fatal(self._cap_reached)
         account.charge(Charge(Usage(), dollars=dollars))
+
+    @property
+    def _under_way(self) -> float:
+        return sum(each.dollars for each in self._held)
 
     @property
     def _spent(self) -> float:

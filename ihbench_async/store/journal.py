@@ -84,6 +84,15 @@ def trace_kept(sample_id: str, epochs: Iterable[int], call: str, items: list[Ent
     return {"sample_id": sample_id, "epochs": list(epochs), "call": call, "trace": items}
 
 
+def in_section(section: str, entry: Entry) -> Entry:
+    """Of another payer than the file's own, so that `charges` passes it over."""
+    return _entry((entry["sample_id"], entry["epoch"]), section, None) | {section: entry}
+
+
+def section_of(entries: Iterable[Entry], section: str) -> list[Entry]:
+    return [entry[section] for entry in entries if section in entry]
+
+
 def note_taken(key: str, text: str) -> Entry:
     return {"note": key, "text": text}
 
