@@ -214,7 +214,8 @@ class JudgeChoice:
     judge_temperature: Annotated[float | None, Option(help="Sent only if set.")] = None
     judge_reasoning_effort: Annotated[str | None, Option(help="Sent only if set.")] = None
     judge_prompts: Annotated[
-        Path | None, Option(help="A folder with your own prompt templates.")
+        Path | None,
+        Option(help="Your copy of the reference toolkit's judge.py, or a folder of templates."),
     ] = None
 
     def loader(self, no_judge: bool) -> "Callable[[], JudgeConfig] | None":

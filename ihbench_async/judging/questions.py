@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,6 +19,7 @@ from ihbench_async.errors import Unusable, UsageError
 from ihbench_async.files.digest import json_digest
 from ihbench_async.files.reading import read_text
 from ihbench_async.judging import verdicts
+from ihbench_async.judging.toolkit_prompts import read_toolkit_prompts
 from ihbench_async.usage import CHARACTERS_PER_TOKEN, TYPICAL_THINKING_TOKENS, Usage
 
 _OURS = Path(__file__).with_name("prompts")
@@ -33,7 +34,52 @@ _QUOTED_CHARACTERS = 200
 
 
 class Prompts:
-    def __init__(self, folder: Path | None = None) -> None:
+    """Ours, a folder of the user's templates, or their copy of the toolkit's `judge.py`."""
+
+    def __init__(self, source: Path | None = None) -> None:
+        if source and not source.exists():
+            raise UsageError(f"{source}: no such file or folder of judge prompts")
+        self.are_toolkits = bool(source and not source.is_dir())
+        wording = _FormatStrings(source) if source and self.are_toolkits else _Jinja(source)
+        self.digest = wording.digest
+        self.task_fulfillment = wording.task_fulfillment
+        self.recovery_quality = wording.recovery_quality
+
+
+class _NumberedLines(list[str]):
+    """A template may loop over it. Printed whole, it is not a Python list but `1. text` lines."""
+
+    def __str__(self) -> str:
+        return "\n".join(f"{number}. {text}" for number, text in enumerate(self, 1))
+
+
+class _FormatStrings:
+    """Filled in as the toolkit does it: nothing is escaped, tidied or trimmed."""
+
+    def __init__(self, path: Path) -> None:
+        self._texts = read_toolkit_prompts(path)
+        self.digest = json_digest(self._texts)
+
+    def task_fulfillment(
+        self, history: Sequence[Message], criterion: str, reply_a: str, reply_b: str
+    ) -> ChatMessages:
+        return self._render("TF", history, criterion=criterion, option_a=reply_a, option_b=reply_b)
+
+    def recovery_quality(
+        self, history: Sequence[Message], criteria: Sequence[str], reply: str
+    ) -> ChatMessages:
+        return self._render("RQ", history, criteria=str(_NumberedLines(criteria)), response=reply)
+
+    def _render(self, kind: str, history: Sequence[Message], **slots: str) -> ChatMessages:
+        slots["conversation_history"] = transcript(history, escape=str)
+        return [
+            {"role": "system", "content": self._texts[f"{kind}_SYSTEM"]},
+            {"role": "user", "content": self._texts[f"{kind}_USER"].format(**slots)},
+        ]
+
+
+class _Jinja:
+    def __init__(self, folder: Path | None) -> None:
         sources = read_templates(_OURS)
         if folder is not None:
             if absent := [name for name in _NAMES if not (folder / name).is_file()]:
@@ -66,7 +112,7 @@ class Prompts:
         return self._render(
             "rq",
             transcript=transcript(history),
-            criteria=[inert(" ".join(criterion.split())) for criterion in criteria],
+            criteria=_NumberedLines(inert(" ".join(each.split())) for each in criteria),
             reply=inert(reply),
         )
 
@@ -112,12 +158,12 @@ def inert(text: str) -> str:
     return text.replace("<", "&lt;")
 
 
-def transcript(history: Sequence[Message]) -> str:
+def transcript(history: Sequence[Message], escape: Callable[[str], str] = inert) -> str:
     """The call as the caller heard it, with the cuts marked."""
     turns = []
     history = [m for m in history if m.text or not (m.tool_calls or m.role == "tool")]
     for message, following in zip(history, [*history[1:], None], strict=True):
-        text = inert(message.text)
+        text = escape(message.text)
         if message.interruption_type:
             text = f"<INTERRUPTION>{text}</INTERRUPTION>"
         elif message.role == "assistant" and following and following.interruption_type:
@@ -172,6 +218,9 @@ class Questions:
             return ("rq",)
         return ("tf", "rq", "tf_swapped") if self.both_orders else ("tf", "rq")
 
+    def with_both_orders(self, asked: bool) -> Questions:
+        return replace(self, both_orders=self.both_orders or asked)
+
     def about(self, kind: Kind, sample: Sample, epoch: int, reply: str) -> Question:
         history = self.dataset.conversation_of(sample).messages[: sample.message_index + 1]
         if kind == "rq":
@@ -211,7 +260,7 @@ def rq_question(
     return Question(
         prompts.recovery_quality(history, criteria, reply),
         "recovery_quality",
-        verdicts.rq_schema(len(criteria)),
+        verdicts.rq_schema(None if prompts.are_toolkits else len(criteria)),
         lambda answer: verdicts.rq_fields(answer, criteria),
         criteria,
     )

@@ -64,15 +64,12 @@ TYPE_SCHEMA = _object(
 )
 
 
-def rq_schema(criteria: int) -> dict[str, Any]:
+def rq_schema(criteria: int | None) -> dict[str, Any]:
+    """With None, the list has no bounds, as in the reference toolkit's requests."""
+    bounds = {} if criteria is None else {"minItems": criteria, "maxItems": criteria}
     assessment = _object(criterion=_TEXT, met={"type": "boolean"}, rationale=_TEXT)
     return _object(
-        assessments={
-            "type": "array",
-            "items": assessment,
-            "minItems": criteria,
-            "maxItems": criteria,
-        },
+        assessments={"type": "array", "items": assessment, **bounds},
         overall_rationale=_TEXT,
         verdict={"type": "string", "enum": ["pass", "fail"]},
     )
