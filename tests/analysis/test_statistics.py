@@ -75,13 +75,13 @@ def test_a_planted_modality_gap_is_recovered():
 def test_kappa_matches_scikit_learn(rng):
     first = rng.random(300) < 0.7
     second = first ^ (rng.random(300) < 0.2)
-    found = agreement(list(zip(first.tolist(), second.tolist(), strict=True)))
+    found = agreement([list(zip(first.tolist(), second.tolist(), strict=True))])
     expected = accuracy_score(first, second), cohen_kappa_score(first, second)
     assert (found.share, found.kappa) == pytest.approx(expected)
 
 
 def test_kappa_is_undefined_where_everyone_always_says_yes():
-    assert agreement([(True, True)] * 3).kappa is None
+    assert agreement([[(True, True)] * 3]).kappa is None
 
 
 def test_agreement_among_two_people_is_fleiss_kappa(rng):

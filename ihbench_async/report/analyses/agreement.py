@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ihbench_async.analysis.agreement import (
+    FEWEST_CONVERSATIONS,
     Agreement,
+    Disagreement,
     Label,
     MetricAgreement,
     labels_of_second_judge,
@@ -14,14 +17,20 @@ from ihbench_async.analysis.agreement import (
 )
 from ihbench_async.analysis.comparability import data_mismatches, require_comparable
 from ihbench_async.analysis.correlation import FEWEST_MODELS
+from ihbench_async.analysis.estimates import Estimate
 from ihbench_async.analysis.scores import HEADLINE_METRICS, scored_metrics
 from ihbench_async.errors import UsageError
 from ihbench_async.report.analyses.common import with_runs
 from ihbench_async.report.analyses.labels import read_labels
-from ihbench_async.report.document import TITLES, Block, Grid, Heading, Note, interval, number
+from ihbench_async.report.document import Block, Bullets, Grid, Heading, Note, interval, number
 from ihbench_async.report.printing import Findings
 from ihbench_async.report.summaries import pair_by_name, read_runs
 from ihbench_async.store.results import Results
+
+_NAMES = {"tf_win_rate": "TF", "rq_pass_rate": "RQ"}
+_DECISIONS = {"tf_win_rate": ("loss", "win"), "rq_pass_rate": ("fail", "pass")}
+_LISTED = 20
+_RATIONALE_CHARACTERS = 160
 
 
 def agreement_findings(
@@ -45,7 +54,8 @@ def agreement_findings(
         raise UsageError("no reply has a verdict on both sides; were the same responses judged?")
     scored = {metric for run in shown.values() for metric in scored_metrics(run)}
     tabled = {metric: each for metric, each in found.items() if metric in scored}
-    blocks = list(_blocks(tabled, "a second judge" if all(judged) else "people"))
+    whom = "a second judge" if all(judged) else "people"
+    blocks = [*agreement_blocks(tabled, whom), *_over_models(tabled)]
     blocks += [Note(text, "warning") for text in notes]
     return with_runs(shown, {**found, "left_out": left_out, "notes": notes}, blocks)
 
@@ -69,24 +79,48 @@ def _second_judge(
     return [label for each in found for label in each.labels], left_out, notes
 
 
-def _blocks(found: Mapping[str, MetricAgreement], whom: str) -> Iterator[Block]:
+def agreement_blocks(found: Mapping[str, MetricAgreement], whom: str) -> Iterator[Block]:
     def row(name: str, each: Agreement) -> list[str]:
-        return [name, str(each.n), number(each.share), number(each.kappa)]
+        kappa = Estimate(value=each.kappa, low=each.kappa_low, high=each.kappa_high)
+        return [name, str(each.n), number(each.share), interval(kappa)]
 
-    names = {metric: TITLES[metric].split()[0] for metric in found}
     people = [
-        row(f"{names[metric]}, people with people", each.among_people)
+        row(f"{_NAMES[metric]}, people with people", each.among_people)
         for metric, each in found.items()
         if each.among_people
     ]
-    rows = [row(names[metric], each) for metric, each in found.items()]
+    rows = [row(_NAMES[metric], each) for metric, each in found.items()]
     yield Heading(f"The judge with {whom}, decision by decision")
     yield Grid(["", "pairs", "share agreeing", "Cohen's kappa"], [rows, people])
+    yield Note(
+        f"In brackets: 95% intervals, by conversation. One needs {FEWEST_CONVERSATIONS} "
+        "conversations, and decisions that vary on both sides and don't all agree.",
+        "aside",
+    )
+    for metric, each in found.items():
+        if each.disagreements:
+            yield Heading(f"Disagreements on {_NAMES[metric]}: {len(each.disagreements)}")
+            yield Bullets([_line(one, metric, whom) for one in each.disagreements[:_LISTED]])
+        if len(each.disagreements) > _LISTED:
+            yield Note(f"These are the first {_LISTED}. --format json has them all.", "aside")
+
+
+def _line(each: Disagreement, metric: str, whom: str) -> str:
+    words = _DECISIONS[metric]
+    others = ", ".join(words[other] for other in each.others)
+    why = textwrap.shorten(each.rationale or "", _RATIONALE_CHARACTERS, placeholder="...")
+    return (
+        f"{each.model}, {each.sample_id} ({each.type}, epoch {each.epoch}). "
+        f"{whom.capitalize()}: {others}. The judge: {words[each.judge]}."
+    ) + f' "{why}"' * bool(why)
+
+
+def _over_models(found: Mapping[str, MetricAgreement]) -> Iterator[Block]:
     if all(each.over_models.n < FEWEST_MODELS for each in found.values()):
         yield Note(f"A correlation of the models' means needs {FEWEST_MODELS} models.", "aside")
         return
     rows = [
-        [names[metric], str(means.n), number(means.spearman), interval(means.pearson)]
+        [_NAMES[metric], str(means.n), number(means.spearman), interval(means.pearson)]
         for metric, each in found.items()
         for means in [each.over_models]
     ]

@@ -6,9 +6,10 @@ comes first. Labels are matched by hashing the results again, so there is no key
 
 from __future__ import annotations
 
-import random
-from collections.abc import Iterable, Iterator, Mapping
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from ihbench_async.analysis.conditions import is_rq_only
 from ihbench_async.analysis.scores import HEADLINE_METRICS, rows_by_type, scored_metrics
@@ -27,6 +28,8 @@ _QUESTIONS = {
 }
 _TURNS_SHOWN = 4  # the last two rounds, as in the paper
 _SILENCE = "(says nothing)"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def every_item(runs: Mapping[str, Results]) -> Iterator[Item]:
 def label_sheet(runs: Mapping[str, Results], dataset: Dataset | None, per_model: int) -> str:
     if dataset is None:
         raise UsageError("the sheet needs the dataset; give it with --dataset")
-    chosen = []
+    judged = {}
     for model, results in runs.items():
         has_replies = is_rq_only(results) or has_baselines_of(dataset, results)
         if not (describes(dataset, results) and has_replies):
@@ -66,7 +69,11 @@ def label_sheet(runs: Mapping[str, Results], dataset: Dataset | None, per_model:
         rows = [row for row in results.rows if row.judged and results.reply_to(row) is not None]
         if not rows:
             raise UsageError(f"{results.path}: the sheet needs judged replies; none is at hand")
-        chosen += [(model, results, row) for row in stratified(rows, per_model, seed=model)]
+        judged[model] = rows
+    drawn = stratified(judged, per_model)
+    if len({frozenset(row.sample_id for row in rows) for rows in drawn.values()}) > 1:
+        log.warning("The runs share fewer than %d samples, so their draws differ.", per_model)
+    chosen = [(model, runs[model], row) for model, rows in drawn.items() for row in rows]
     # All of TF comes first: an RQ item shows the model's reply alone, which would give it away.
     items = [
         item
@@ -77,13 +84,27 @@ def label_sheet(runs: Mapping[str, Results], dataset: Dataset | None, per_model:
     return as_csv([_COLUMNS, *(_line(item, dataset) for item in items)])
 
 
-def stratified(rows: Iterable[ResultRow], count: int, seed: str) -> list[ResultRow]:
-    """One epoch each of `count` samples, spread as evenly over the types as their sizes allow."""
-    shuffled = sorted(rows, key=lambda row: row.key)
-    random.Random(seed).shuffle(shuffled)
-    types = rows_by_type({row.sample_id: row for row in shuffled}.values()).values()
-    in_turn = [(turn, row) for of_type in types for turn, row in enumerate(of_type)]
-    return [row for _, row in sorted(in_turn, key=lambda each: each[0])[:count]]
+def stratified(rows: Mapping[str, Sequence[ResultRow]], count: int) -> dict[str, list[ResultRow]]:
+    """For each model, one epoch each of `count` samples, as evenly over the types as can be.
+
+    All get the same samples. Only if too few are shared is a model's draw filled up from its own.
+    """
+    shared = set.intersection(*({row.sample_id for row in own} for own in rows.values()))
+    drawn = {}
+    for model, own in rows.items():
+        # By a hash, so that a row's place doesn't depend on which others the model has.
+        shuffled = sorted(own, key=lambda row: (json_digest(row.sample_id), json_digest(row.key)))
+        one_each = {row.sample_id: row for row in shuffled}.values()
+        drawn[model] = [
+            *_in_turn(row for row in one_each if row.sample_id in shared),
+            *_in_turn(row for row in one_each if row.sample_id not in shared),
+        ][:count]
+    return drawn
+
+
+def _in_turn(rows: Iterable[ResultRow]) -> list[ResultRow]:
+    """One of each type, then another of each, and so on."""
+    return [row for turn in zip_longest(*rows_by_type(rows).values()) for row in turn if row]
 
 
 def _line(item: Item, dataset: Dataset) -> list[str]:
