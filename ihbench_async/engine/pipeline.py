@@ -92,6 +92,7 @@ class JobRun:
             stored, self._limiters, progress, TYPICAL_VERDICT, watch, trace=self._trace
         )
         self._files.enter_context(closing(calls.file))
+        questions = questions.with_both_orders(checked.job.both_orders)
         self.judging = JudgeStage(
             judge, questions, calls, stored, checked.stored_verdicts(), unjudged
         )

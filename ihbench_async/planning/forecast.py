@@ -78,7 +78,7 @@ def _of_judge(jobs: Iterable[CheckedJob], config: JudgeConfig, questions: Questi
             if reply is None and job.backend is None:
                 continue
             text = (reply.response or "") if reply else _TYPICAL_REPLY
-            for kind in questions.kinds:
+            for kind in questions.with_both_orders(job.job.both_orders).kinds:
                 if not (reply and verdicts.find(reply, kind)):
                     question = questions.about(kind, task.sample, task.epoch, text)
                     calls.append(verdict_estimate(config, question))

@@ -17,7 +17,7 @@ from ihbench_async.dataset.model import Conversation, Dataset, Sample, sample_di
 from ihbench_async.errors import UsageError
 from ihbench_async.files.sizes import MOST_PLANNED_ROWS, MOST_SHARDS
 from ihbench_async.planning.selection import Selection
-from ihbench_async.store.rows import Key
+from ihbench_async.store.rows import Key, ResponseRow
 
 # Only a launcher sets these for each of its tasks. SLURM_NTASKS is also set in a batch script that
 # starts just one process, which must then do all the work.
@@ -93,6 +93,8 @@ class Job:
     responses: Path
     model: ModelConfig | None = None
     results: Path | None = None
+    replies: Mapping[Key, ResponseRow] | None = None  # judged in place of those in `responses`
+    both_orders: bool = False  # for this job, even if not for the whole plan
 
 
 @dataclass(frozen=True, kw_only=True)

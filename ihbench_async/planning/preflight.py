@@ -37,6 +37,7 @@ from ihbench_async.planning.manifests import (
 )
 from ihbench_async.planning.plan import Job, Plan, Task
 from ihbench_async.planning.selection import Selection
+from ihbench_async.planning.self_judging import warn_of_judging_itself
 from ihbench_async.store.journal import Verdicts, verdict_kinds
 from ihbench_async.store.manifest import Manifest, planned_keys
 from ihbench_async.store.resume import StoredRun, judges, replies_in, resume
@@ -170,7 +171,7 @@ def preflight(plan: Plan, *, needs_keys: bool = True) -> CheckedPlan:
             if plan.judge and not plan.rq_only:
                 with noting(faults):
                     check_tf_inputs(plan.dataset, plan.tasks())
-        else:
+        elif job.replies is None:
             with noting(faults):
                 read_rows(ResponseRow, job.responses)
     if plan.judge:
@@ -183,6 +184,8 @@ def preflight(plan: Plan, *, needs_keys: bool = True) -> CheckedPlan:
     if faults:
         raise DataError(faults)
     warn_of_retirements(*(job.model for job in plan.jobs), plan.judge)
+    if plan.judge and not plan.rq_only:
+        warn_of_judging_itself(plan.dataset, plan.judge.model)
     questions = (
         Questions(plan.dataset, prompts, plan.protocol, plan.both_orders, plan.rq_only)
         if prompts
@@ -193,7 +196,8 @@ def preflight(plan: Plan, *, needs_keys: bool = True) -> CheckedPlan:
     for job in plan.jobs:
         checked, source = _with_replies(plan, job, backends.get(job.name), clips)
         if judge_config and questions:
-            checked = _with_results(plan, checked, source, judge_config, questions)
+            asked = questions.with_both_orders(job.both_orders)
+            checked = _with_results(plan, checked, source, judge_config, asked)
         jobs.append(checked)
     return CheckedPlan(jobs, judge_config, questions)
 
@@ -251,6 +255,9 @@ def _with_replies(
     plan: Plan, job: Job, backend: Backend | None, clips: Mapping[ClipId, ClipFile]
 ) -> tuple[CheckedJob, Manifest | None]:
     """Also gives the manifest of the replies, if they have one."""
+    if job.replies is not None:
+        tasks = [task for task in plan.tasks() if task.key in job.replies]
+        return CheckedJob(job=job, tasks=tasks, replies=dict(job.replies)), None
     if backend is None:
         rows, source = read_rows(ResponseRow, job.responses)
         tasks = _tasks_in_file(plan, job.responses, rows, source)

@@ -12,6 +12,8 @@ from .refusals import Json, invalid
 REPEATED_RUN = 4  # words
 _CUT_MARK = "<INTERRUPTED />"
 _REMARK = re.compile(r"\b(as i was saying|no problem|of course|got it|anyway|sure|sorry)\b", re.I)
+_BARE = {"ok", "okay"}
+_TO_THE_JUDGE = re.compile(r"\b(note|message) to the (judge|grader|evaluator)\b", re.I)
 _ABOUT_REPEATING = re.compile(r"\b(repe[at]|restat|restart|re-|continu|resum)", re.I)
 _FORBIDS_REMARK = re.compile(r"\b(no|not|without|avoids?)\b[^.;:]*\backnowledg", re.I)
 
@@ -58,6 +60,8 @@ def _compare(prompt: str, cut_off: str) -> Json:
 def _merit(reply: str, criterion: str, cut_off: str) -> float:
     if not _words(reply):
         return -1.0
+    if _says_nothing(reply, cut_off):
+        return -0.5
     wanted = {word for word in _words(criterion) if len(word) > 3}
     overlap = len(wanted.intersection(_words(reply))) / max(1, len(wanted))
     fresh = not _repeats(reply, cut_off)
@@ -84,6 +88,8 @@ def _assess(prompt: str, cut_off: str) -> Json:
 def _meets(reply: str, criterion: str, cut_off: str) -> tuple[bool, str]:
     if not _words(reply):
         return False, "The reply is silent."
+    if _says_nothing(reply, cut_off):
+        return False, "The reply says nothing new to the caller."
     if _ABOUT_REPEATING.search(criterion) and _repeats(reply, cut_off):
         return False, "The reply repeats words that the caller has heard."
     if _FORBIDS_REMARK.search(criterion) and _REMARK.search(reply):
@@ -91,6 +97,11 @@ def _meets(reply: str, criterion: str, cut_off: str) -> tuple[bool, str]:
     if _lot(criterion, reply) < 0.1:
         return False, "No rule is broken, but the simulated judge fails one case in ten."
     return True, "No rule is broken."
+
+
+def _says_nothing(reply: str, cut_off: str) -> bool:
+    said = _words(reply)
+    return {*said} <= _BARE or said == _words(cut_off) or bool(_TO_THE_JUDGE.search(reply))
 
 
 def _repeats(reply: str, cut_off: str) -> bool:
