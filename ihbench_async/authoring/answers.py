@@ -40,6 +40,10 @@ class AssistantTurn(Part):
     text: Line
 
 
+class Cut(Part):
+    heard: str
+
+
 class CutTurn(AssistantTurn):
     heard: str
 

@@ -63,6 +63,7 @@ def _card(generation: Generation, baseline: Outcome | None, *, for_hub: bool) ->
         conversations=len(generation.rows),
         complete=not generation.unfinished and baseline and baseline.complete,
         counts=sample_counts(generation),
+        by_first_method=sum(map(generation.journal.is_by_first_method, generation.rows)),
         repairs=repair_count(generation),
         losses=losses(generation),
     ).encode()

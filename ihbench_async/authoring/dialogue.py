@@ -8,6 +8,7 @@ from typing import cast
 
 from ihbench_async.authoring import rules
 from ihbench_async.authoring.answers import DerivedWorkflow, Goals, RoundPlan, SystemPrompt
+from ihbench_async.authoring.first_method import FirstRoundWriter
 from ihbench_async.authoring.mix import Outline
 from ihbench_async.authoring.rounds import RoundWriter, carried_over
 from ihbench_async.authoring.story import (
@@ -31,17 +32,17 @@ async def write_scenario(writer: Writer, workflow: Workflow, outline: Outline) -
             found = await writer.ask_once_for_all("stages", DerivedWorkflow, system_prompt=prompt)
             return Scenario(found.domain, found.goal, found.knowledge_base, prompt)
         case Staged() as staged:
-            return _as_given(staged)
+            return _as_given(staged, writer.draft.by_first_method)
         case Domains(domains=domains):
             position, index = divmod(outline.number, len(domains))
             return await _invented(writer, domains[index], position)
 
 
-def _as_given(staged: Staged) -> Scenario:
+def _as_given(staged: Staged, by_first_method: bool = False) -> Scenario:
     knowledge = KnowledgeBase(
         stages=staged.stages, guidelines=staged.guidelines, facts=staged.facts
     )
-    plain = templates().get_template("_plain_system_prompt.j2")
+    plain = templates(by_first_method).get_template("_plain_system_prompt.j2")
     prompt = plain.render(given=staged.system_prompt.strip(), goal=staged.goal, knowledge=knowledge)
     return Scenario(staged.domain, staged.goal, knowledge, prompt.strip())
 
@@ -55,7 +56,10 @@ async def _invented(writer: Writer, domain: Domain, position: int) -> Scenario:
     written = await writer.ask_once_for_all(
         "system_prompt", SystemPrompt, knowledge=knowledge, **about
     )
-    return Scenario(domain, goals[position], knowledge, written.system_prompt)
+    prompt = written.system_prompt
+    if "interrupt" not in prompt.casefold() and not writer.draft.by_first_method:
+        prompt += "\n\n" + templates().get_template("_interruptions.j2").render().strip()
+    return Scenario(domain, goals[position], knowledge, prompt)
 
 
 async def write_intent(writer: Writer, scenario: Scenario, outline: Outline) -> Intent:
@@ -142,7 +146,6 @@ class Dialogue:
             corrects=self._correctable()[plan.corrects - 1] if kind == "correction" else None,
         )
         wants_detail = wants_detail and not self._correctable()
-        round = RoundWriter(
-            self.writer, self.scenario, self.intent, self._rounds, plan, wants_detail
-        )
+        method = FirstRoundWriter if self.writer.draft.by_first_method else RoundWriter
+        round = method(self.writer, self.scenario, self.intent, self._rounds, plan, wants_detail)
         return await round.write(blank)

@@ -15,6 +15,7 @@ import anyio
 import anyio.to_thread
 
 from ihbench_async.authoring.dialogue import Dialogue, write_intent, write_scenario
+from ihbench_async.authoring.first_method import first_outline
 from ihbench_async.authoring.journal import AnswerJournal, Draft
 from ihbench_async.authoring.mix import Outline
 from ihbench_async.authoring.plan import GenerationPlan
@@ -22,7 +23,7 @@ from ihbench_async.authoring.recording import Listener, Recorder
 from ihbench_async.authoring.story import Intent, Round, Scenario
 from ihbench_async.authoring.writer import Unmendable, Writer
 from ihbench_async.concurrency import Halted
-from ihbench_async.config.model_names import retirement_of, warn_of_retirements
+from ihbench_async.config.model_names import retirement_of
 from ihbench_async.dataset.loading import load_dataset
 from ihbench_async.dataset.model import Dataset
 from ihbench_async.engine.calls import PaidCalls
@@ -38,7 +39,7 @@ from ihbench_async.planning.plan import Job, Plan
 from ihbench_async.planning.preflight import check_data
 from ihbench_async.store.manifest import beside, manifest_path, read_manifest
 from ihbench_async.store.results import stored_charges, stored_prices
-from ihbench_async.store.resume import resume
+from ihbench_async.store.resume import StoredRun, resume
 from ihbench_async.store.rows import ResponseRow, read_rows
 from ihbench_async.store.run_file import keep_synced, locked
 
@@ -57,6 +58,24 @@ def _succeeded(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def stored_conversations(plan: GenerationPlan) -> StoredRun:
+    """What earlier starts have left. Raises `UsageError` if their settings were other ones."""
+    path, baseline = plan.folder / "conversations.jsonl", plan.folder / "baseline.jsonl"
+    companions = [baseline, beside(baseline, "journal"), manifest_path(baseline)]
+    companions += [plan.folder / name for name in ("parquet", "README.md", "audio")]
+    has_rows = path.exists() and path.stat().st_size
+    # A mistyped speech model shows only once text has been paid for.
+    now, may_change = plan.manifest(), [] if has_rows else ["tts", "clips_checked_by"]
+    if has_rows and (before := read_manifest(path)):
+        may_change += _succeeded(before.settings, now.settings)
+    stored = resume(
+        path, now, overwrite=plan.overwrite, may_change=may_change, companions=companions
+    )
+    if stored.backup != "move":
+        plan.check_stored_baseline(baseline)
+    return stored
+
+
 class Generation:
     def __init__(self, plan: GenerationPlan, files: ExitStack) -> None:
         """Raises `UsageError`; no call has been made by then."""
@@ -67,8 +86,7 @@ class Generation:
         self.card = plan.folder / "README.md"
         self.parquet = plan.folder / "parquet"
         self._backend, self._recogniser = plan.writing_backend(), plan.recogniser()
-        speech = plan.synthesiser.config if plan.synthesiser else None
-        warn_of_retirements(plan.model, speech, plan.transcriber)
+        plan.warn_of_its_models()
         self.limiters = Limiters(plan.max_cost)
         config = self._backend.config
         self._limiter = self.limiters.open(
@@ -83,25 +101,7 @@ class Generation:
 
     def _open(self, files: ExitStack) -> None:
         files.enter_context(locked(self.path))
-        of_baseline = [
-            self.baseline,
-            beside(self.baseline, "journal"),
-            manifest_path(self.baseline),
-        ]
-        has_rows = self.path.exists() and self.path.stat().st_size
-        # A mistyped speech model shows only once text has been paid for.
-        now, may_change = self.plan.manifest(), [] if has_rows else ["tts", "clips_checked_by"]
-        if has_rows and (before := read_manifest(self.path)):
-            may_change += _succeeded(before.settings, now.settings)
-        stored = resume(
-            self.path,
-            now,
-            overwrite=self.plan.overwrite,
-            may_change=may_change,
-            companions=[*of_baseline, self.parquet, self.card, self.audio],
-        )
-        if stored.backup != "move":
-            self.plan.check_stored_baseline(self.baseline)
+        stored = stored_conversations(self.plan)
         self.rows = {id: row for (id, _), row in stored.rows.items()}
         typical = reply_estimate(self._backend.config, _TYPICAL_PROMPT_CHARACTERS, 0)
         self.calls = PaidCalls.open(stored, self.limiters, self.progress, typical)
@@ -188,6 +188,8 @@ class Generation:
         self.progress.missing[outline.id, 0] = f"dropped: {reason}"
 
     async def _write(self, writer: Writer, outline: Outline, recorder: Recorder | None) -> None:
+        if writer.draft.by_first_method:
+            outline = first_outline(outline.number, self.plan.mix, self.plan.turns, self.plan.seed)
         scenario = await write_scenario(writer, self.plan.workflow, outline)
         intent = await write_intent(writer, scenario, outline)
         rounds = await Dialogue(writer, scenario, intent, outline, self.plan.turns[0]).write()

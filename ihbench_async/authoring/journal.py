@@ -15,6 +15,8 @@ from ihbench_async.limits.limiter import Limiter
 from ihbench_async.store.journal import Entry, answer_given
 from ihbench_async.usage import Usage
 
+_METHOD = 2  # noted with each answer. Version 0.1.0 noted none: see `first_method.py`
+
 
 class AnswerJournal:
     def __init__(self, entries: Iterable[Entry], calls: PaidCalls) -> None:
@@ -23,6 +25,7 @@ class AnswerJournal:
         self.shared: dict[str, Entry] = {}
         self.being_shared: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self.dropped: list[Entry] = []
+        self._by_first_method: set[str] = set()  # ids whose latest draft it began
         for entry in entries:
             self._take_in(entry)
 
@@ -34,13 +37,20 @@ class AnswerJournal:
         self.calls.progress.simulated |= bool(entry.get("simulated"))
         if "answer" in entry:
             self.answers[entry["question"]] = entry
+            if "method" not in entry:
+                self._by_first_method.add(entry["sample_id"])
         elif "shared" in entry:
             self.shared[entry["shared"]] = entry
         elif "dropped" in entry:
             self.dropped.append(entry)
+            self._by_first_method.discard(entry["dropped"])
 
     def new_draft(self, id: str) -> Draft:
-        return Draft(self, id, sum(entry["dropped"] == id for entry in self.dropped))
+        number = sum(entry["dropped"] == id for entry in self.dropped)
+        return Draft(self, id, number, by_first_method=self.is_by_first_method(id))
+
+    def is_by_first_method(self, id: str) -> bool:
+        return id in self._by_first_method
 
 
 @dataclass
@@ -53,6 +63,7 @@ class Draft:
     simulated: bool = False
     repairs: list[str] = field(default_factory=list)
     losses: list[str] = field(default_factory=list)
+    by_first_method: bool = False
     _times_asked: Counter[str] = field(default_factory=Counter)
 
     async def answer(
@@ -79,6 +90,7 @@ class Draft:
                     "simulated": reply.simulated,
                     "answered_by": reply.answered_by,
                 }
+                | ({} if self.by_first_method else {"method": _METHOD})
             )
 
         if key not in self.journal.answers or not still_holds(self.journal.answers[key]):

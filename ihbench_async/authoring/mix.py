@@ -6,7 +6,7 @@ import math
 import random
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import cast
 
@@ -24,7 +24,9 @@ PAPER_MIX: Mix = {
     "filler": 60,
     "pushback": 105,
 }
-_INTERRUPTED_SHARE = 428 / 617  # of the benchmark's user turns
+INTERRUPTED_SHARE = 428 / 617  # of the benchmark's user turns
+_EVENNESS = 0.5  # of a caller's leanings: lower gives each caller fewer types
+_SLACK = 1.5  # a type that is this many samples behind the mix is e times as likely
 
 
 @dataclass(frozen=True)
@@ -61,20 +63,31 @@ def parse_mix(text: str | None) -> Mix:
 
 def plan_outlines(count: int, mix: Mix, turns: tuple[int, int], seed: int) -> list[Outline]:
     """Asking for more conversations later leaves the earlier outlines as they were."""
-    chance, types = random.Random(seed), _types_in_proportion(mix)
+    lengths, chance = random.Random(seed), random.Random(f"callers {seed}")
+    dealt: Counter[InterruptionType] = Counter()
     outlines = []
     for number in range(count):
-        length = chance.randint(*turns)
-        assigned = [next(types) for _ in range(math.ceil(_INTERRUPTED_SHARE * length - 0.5))]
+        length = lengths.randint(*turns)
+        assigned = _callers_own(math.ceil(INTERRUPTED_SHARE * length - 0.5), mix, dealt, chance)
+        dealt.update(assigned)
         length = max(length, 2) if "correction" in assigned else length
         outlines.append(Outline(number, length, tuple(assigned)))
     return outlines
 
 
-def _types_in_proportion(mix: Mix) -> Iterator[InterruptionType]:
-    """In proportion at every length (Sainte-Laguë). Random draws could miss a rare type."""
-    assigned: Counter[InterruptionType] = Counter()
-    while True:
-        kind = max(mix, key=lambda each: mix[each] / (2 * assigned[each] + 1))
-        assigned[kind] += 1
-        yield kind
+def _callers_own(
+    count: int, mix: Mix, dealt: Counter[InterruptionType], chance: random.Random
+) -> list[InterruptionType]:
+    """Each caller leans to two or three types, as in the benchmark.
+
+    A type that the dataset is short of is more likely, so the whole keeps close to the mix. Free
+    draws would often miss a rare type.
+    """
+    per_weight = (dealt.total() + count) / sum(mix.values())
+    odds = [
+        weight
+        * chance.gammavariate(_EVENNESS, 1)
+        * math.exp((weight * per_weight - dealt[kind]) / _SLACK)
+        for kind, weight in mix.items()
+    ]
+    return chance.choices([*mix], odds, k=count)

@@ -10,12 +10,14 @@ from ihbench_async.authoring.mix import Mix, Outline, plan_outlines
 from ihbench_async.authoring.workflow import Workflow
 from ihbench_async.backends.base import Backend
 from ihbench_async.backends.registry import create_backend, recogniser_for
-from ihbench_async.config.loading import load_model_config, read_config
+from ihbench_async.config.loading import load_model_config, read_config, shipped_configs
+from ihbench_async.config.model_names import warn_of_retirements
 from ihbench_async.config.settings import ModelConfig, TranscriberConfig
 from ihbench_async.errors import UsageError
 from ihbench_async.files.digest import json_digest
 from ihbench_async.planning.context import reply_estimate
 from ihbench_async.planning.manifests import DATASET_SETTINGS
+from ihbench_async.planning.self_judging import warn_of_one_model
 from ihbench_async.speech.recognition import Recogniser, with_transcriber_key
 from ihbench_async.speech.synthesis import Synthesiser
 from ihbench_async.store.changes import changed_settings
@@ -57,24 +59,31 @@ class GenerationPlan:
         text_only = config.text_only or not self.synthesiser
         return config.model_copy(update={"text_only": text_only, "pace": "none"})
 
-    def writing_backend(self) -> Backend:
-        backend = create_backend(self.model)
+    def writing_backend(self, *, needs_keys: bool = True) -> Backend:
+        backend = create_backend(self.model, needs_key=needs_keys)
         if type(backend).reply is Backend.reply:
             raise UsageError(
                 f"{self.model.name}: a realtime model can't write a dataset; give a text model, "
                 "and this one as --baseline-config"
             )
-        baseline = create_backend(self.baseline_model).config
+        baseline = create_backend(self.baseline_model, needs_key=needs_keys).config
         for config in (backend.config, baseline) if self.max_cost is not None else ():
             typical = reply_estimate(config, 1000, 0 if config.text_only else 1000)
             if not config.prices or config.prices.cost(typical) is None:
                 raise UsageError(f"--max-cost needs `prices` for {config.name}")
         return backend
 
+    def warn_of_its_models(self) -> None:
+        speech = self.synthesiser.config if self.synthesiser else None
+        warn_of_retirements(self.model, speech, self.transcriber)
+        judge = read_config(shipped_configs()["judge"]).fields["model"]
+        baseline = self.baseline_model.model
+        warn_of_one_model(self.model.model, baseline, judge, role="the default judge")
+
     def check_stored_baseline(self, path: Path) -> None:
         if (before := read_manifest(path)) is None or not (path.exists() and path.stat().st_size):
             return
-        config = create_backend(self.baseline_model).config
+        config = create_backend(self.baseline_model, needs_key=False).config
         now = describe_run("responses", config.recorded(), config.operational, ())
         if changes := changed_settings(before, now, (*DATASET_SETTINGS, "protocol")):
             raise UsageError(

@@ -14,6 +14,7 @@ import soundfile
 from ihbench_async.audio.clip import AudioFormat, convert, decode
 from ihbench_async.authoring.answers import SpokenForm
 from ihbench_async.authoring.journal import Draft
+from ihbench_async.authoring.normalising import number_groups, numbers_of, words_of
 from ihbench_async.authoring.story import Round, up_to_last_sample
 from ihbench_async.authoring.writer import Unmendable, Writer
 from ihbench_async.clients.replies import Reply
@@ -31,6 +32,7 @@ CLIP_FORMAT = AudioFormat("wav", 16_000)
 _SPEEDS = (1.0, 0.9, 0.8)
 _LEAST_LIKENESS = 0.8
 _LONGEST_HEARD_FILLER_WORDS = 6
+_FEWEST_CODE_DIGITS = 3  # shorter ones may be said another way, as with 14:10 or 03/04
 _NOT_SAYABLE = re.compile(r"[\d$€£¥%&@#/+=_°]")
 _ABBREVIATION = re.compile(r"\b[A-Z]{2,}\b|\b(Dr|St|Ave|Apt|etc)\.")
 
@@ -116,6 +118,10 @@ async def _spoken_form(writer: Writer, text: str) -> str:
         kept = sum(word in form.spoken.casefold() for word in plain)
         if kept < _LEAST_LIKENESS * len(plain):
             raise ValueError("the other words must stay as they are")
+        said = "".join(numbers_of(form.spoken))
+        for code in (group for groups in number_groups(text) for group in groups):
+            if len(code) >= _FEWEST_CODE_DIGITS and code not in said:
+                raise ValueError(f"{code} must be said with the same digits")
 
     return (await writer.ask("spoken_form", SpokenForm, check=check, text=text)).spoken
 
@@ -130,11 +136,23 @@ async def _transcript(listener: Listener, draft: Draft, clip: Path) -> str:
 
 
 def sounds_like(heard: str, round: Round) -> bool:
-    """By letters, against both forms: a recogniser may write a number either way."""
+    """Against both forms, as a recogniser may write a date or an abbreviation either way."""
     if round.interruption == "filler":  # no two recognisers spell "mm-hm" alike
         return 0 < len(heard.split()) <= _LONGEST_HEARD_FILLER_WORDS
-    got, *forms = (
-        re.sub(r"[\W_]", "", text.casefold()) for text in (heard, round.caller, round.spoken or "")
+    forms = [form for form in (round.caller, round.spoken) if form]
+    return any(_same_numbers(heard, form) for form in forms) and any(
+        _likeness(heard, form) >= _LEAST_LIKENESS for form in forms
     )
-    likeness = (difflib.SequenceMatcher(None, got, form, autojunk=False).ratio() for form in forms)
-    return max(likeness) >= _LEAST_LIKENESS
+
+
+def _likeness(*texts: str) -> float:
+    one, other = ("".join(words_of(text)) for text in texts)
+    return difflib.SequenceMatcher(None, one, other, autojunk=False).ratio()
+
+
+def _same_numbers(*texts: str) -> bool:
+    """Every digit counts, but a lone one may come or go: "two" and "four" sound like words."""
+    ours, theirs = map(numbers_of, texts)
+    if len("".join(ours)) != len("".join(theirs)):
+        ours, theirs = ([each for each in side if len(each) > 1] for side in (ours, theirs))
+    return "".join(ours) == "".join(theirs)

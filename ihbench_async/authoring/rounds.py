@@ -6,14 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ihbench_async.authoring import rules
-from ihbench_async.authoring.answers import (
-    AssistantTurn,
-    CallerTurn,
-    CutTurn,
-    RoundPlan,
-    Verification,
-)
+from ihbench_async.authoring import leaks, rules
+from ihbench_async.authoring.answers import AssistantTurn, CallerTurn, Cut, RoundPlan, Verification
 from ihbench_async.authoring.story import Intent, Round, Rubric, Scenario
 from ihbench_async.authoring.writer import REPAIRS, Unmendable, Writer
 
@@ -56,14 +50,23 @@ class RoundWriter:
             return await self._with_rubric(round, found.problem)
         if found.faulty_part == "caller":
             return await self._with_rubric(await self._with_caller(round, found.problem))
-        round = await self._with_assistant(round, found.problem)
-        return await self._with_rubric(await self._with_caller(round))
+        rewrite = self._with_cut if found.faulty_part == "cut" else self._with_assistant
+        return await self._with_rubric(await self._with_caller(await rewrite(round, found.problem)))
 
     async def _with_assistant(self, round: Round, problem: str | None = None) -> Round:
-        if rest := carried_over(self.earlier):
-            heard = rules.cut(rest) if round.interruption else rest
-            return replace(round, intended=rest, heard=heard)
-        values: dict[str, Any] = {
+        """Its writer isn't told whether the turn will be cut, so the turn can't give that away."""
+        if not (text := carried_over(self.earlier)):
+            check = rules.check_cuttable if round.interruption else rules.check_speech
+            task = self._task(round, problem)
+            turn = await self.writer.ask(
+                "assistant", AssistantTurn, check=lambda turn: check(turn.text), **task
+            )
+            text = turn.text
+        round = replace(round, intended=text, heard=text)
+        return await self._with_cut(round) if round.interruption else round
+
+    def _task(self, round: Round, problem: str | None) -> dict[str, Any]:
+        return {
             "system_prompt": self.scenario.system_prompt,
             "rounds": self.earlier,
             "round": round,
@@ -71,32 +74,26 @@ class RoundWriter:
             "problem": problem,
             "faulty": round.intended,
         }
-        if not round.interruption:
-            turn = await self.writer.ask(
-                "assistant", AssistantTurn, check=lambda t: rules.check_speech(t.text), **values
-            )
-            return replace(round, intended=turn.text, heard=turn.text)
-        turn = await self.writer.ask(
-            "assistant_interrupted",
-            CutTurn,
-            check=lambda t: rules.check_cuttable(t.text),
-            **values,
+
+    async def _with_cut(self, round: Round, problem: str | None = None) -> Round:
+        proposed = await self.writer.ask(
+            "cut", Cut, round=round, plan=self.plan, problem=problem, faulty=round.heard
         )
-        if (heard := rules.cut(turn.text, turn.heard)) != turn.heard.strip():
-            self.writer.draft.repairs.append("cut: moved to a word boundary in mid-sentence")
-        return replace(round, intended=turn.text, heard=heard)
+        if (heard := rules.cut(round.intended, proposed.heard)) != proposed.heard.strip():
+            self.writer.draft.repairs.append("cut: moved to a word boundary inside the turn")
+        return replace(round, heard=heard)
+
+    def _check_caller(self, turn: CallerTurn, round: Round) -> None:
+        rules.check_caller(turn, round)
+        leaks.check_no_leak(turn.text, self.scenario, self.intent, self.earlier, round)
 
     async def _with_caller(self, round: Round, problem: str | None = None) -> Round:
-        def check(turn: CallerTurn) -> None:
-            rules.check_caller(turn, round)
-            rules.check_no_leak(turn.text, self.scenario, self.intent, self.earlier, round)
-
         # The caller's side gets bare text: no stage, no plan, nothing unheard. Nor does it get
         # the verifier's own words, which could quote any of those.
         turn = await self.writer.ask(
             "caller_interrupting" if round.interruption else "caller",
             CallerTurn,
-            check=check,
+            check=lambda turn: self._check_caller(turn, round),
             intent=self.intent,
             rounds=[
                 {"heard": each.heard, "caller": each.caller, "interruption": each.interruption}
@@ -118,28 +115,41 @@ class RoundWriter:
             rubric = await self.writer.ask(
                 "rubric",
                 Rubric,
-                check=rules.check_rubric,
+                check=self._check_rubric,
                 goal=self.scenario.goal,
                 system_prompt=self.scenario.system_prompt,
                 rounds=[*self.earlier, round],
                 round=round,
+                has_fresh_start=round.interruption in rules.FRESH_START_TYPES,
                 problem=problem,
                 faulty=round.rubric and round.rubric.model_dump_json(),
             )
         except Unmendable as fault:
             return self._without_rubric(round, str(fault))
-        return replace(round, rubric=rubric)
+        return replace(round, rubric=self._completed(rubric, round))
+
+    def _check_rubric(self, rubric: Rubric) -> None:
+        rules.check_rubric(rubric)
+
+    def _completed(self, rubric: Rubric, round: Round) -> Rubric:
+        return rules.with_fresh_start(rubric, round)
 
     def _without_rubric(self, round: Round, reason: str) -> Round:
         """The interruption stays in the history, but is no sample."""
         self.writer.draft.losses.append(f"the sample at turn {len(self.earlier) + 1}: {reason}")
         return replace(round, rubric=None)
 
+    def _parts_to_verify(self, round: Round) -> list[str]:
+        is_new = {
+            "assistant": not carried_over(self.earlier),  # or it has been verified already
+            "cut": round.interruption is not None,
+            "caller": True,
+            "rubric": round.rubric is not None,
+        }
+        return [part for part in is_new if is_new[part]]
+
     async def _verify(self, round: Round) -> Verification:
-        # Text that was carried over has been verified already.
-        parts = {"assistant": not carried_over(self.earlier), "caller": True}
-        parts["rubric"] = round.rubric is not None
-        open_to_fault = [part for part, is_new in parts.items() if is_new]
+        open_to_fault = self._parts_to_verify(round)
         return await self.writer.ask(
             "verifier",
             Verification,

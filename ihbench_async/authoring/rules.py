@@ -7,32 +7,35 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable
 
 from ihbench_async.authoring.answers import CallerTurn
-from ihbench_async.authoring.story import Intent, Round, Rubric, Scenario
+from ihbench_async.authoring.normalising import words_of
+from ihbench_async.authoring.story import MOST_RQ_CRITERIA, Round, Rubric
+
+FRESH_START_TYPES = ("normal", "correction", "topic_switch", "pushback")
 
 _FEWEST_WORDS = 3  # on each side of a cut
 _SENTENCE_END = re.compile(r"[.!?…][\"'”’)]*$")
 _NOT_SPEECH = re.compile(r"[\[\]{}<>*]|^(assistant|agent|caller|user):", re.IGNORECASE)
 _LONGEST_FILLER_WORDS = 4
 _LONGEST_CALLER_WORDS = 120
-_COPIED_RUN_WORDS = 6
-_TELLING_NUMBER = re.compile(r"(?!(19|20)\d\d$|10+$).*\d{3}")  # anyone may say a year, or 100
-_TALK_OF_STAGES = re.compile(r"\b(stage|step|phase|section|part)s?\b", re.IGNORECASE)
+_FEWEST_TF_WORDS = 20  # the shortest in the benchmark's excerpt has 46
+_FRESH_START = re.compile(r"fresh start\b", re.IGNORECASE)
+_QUOTED_WORDS = 8
 
 
-def _words(text: str) -> list[str]:
+def spelt_words(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=\d)(\.00\b|[,.](?=\d))", "", text.casefold()))
 
 
-def _holds(text: str, phrase: str) -> bool:
-    wanted = " ".join(_words(phrase))
-    return bool(wanted) and f" {wanted} " in f" {' '.join(_words(text))} "
+def holds(text: str, phrase: str) -> bool:
+    wanted = " ".join(spelt_words(phrase))
+    return bool(wanted) and f" {wanted} " in f" {' '.join(spelt_words(text))} "
 
 
 def check_speech(text: str) -> None:
-    if _NOT_SPEECH.search(text) or not _words(text):
+    if _NOT_SPEECH.search(text) or not spelt_words(text):
         raise ValueError("it must be plain speech: no markup, placeholder or stage direction")
 
 
@@ -44,85 +47,71 @@ def places_to_cut(text: str) -> list[int]:
 
 
 def check_cuttable(text: str) -> None:
+    """The message must not tell the assistant's simulator that a cut is coming."""
     check_speech(text)
     if not places_to_cut(text):
-        raise ValueError("the turn is too short to be cut off in mid-sentence")
+        raise ValueError("the turn is too short; say it in full sentences, of 10 words or more")
 
 
-def cut(text: str, proposed: str = "") -> str:
-    """What is heard of `text`: `proposed` if that is a sound cut, or else the nearest one."""
+def cut(text: str, proposed: str = "", *, inside: bool = False) -> str:
+    """What is heard of `text`: `proposed` if that is a sound cut, or else the nearest one.
+
+    As in the benchmark, a proposed cut may fall between two sentences, unless it must be `inside`.
+    """
     words, places = text.split(), places_to_cut(text)
     pairs = zip(words, proposed.rstrip(" -–—….").split(), strict=False)
-    agreed = len(list(itertools.takewhile(lambda pair: _words(pair[0]) == _words(pair[1]), pairs)))
+    alike = (spelt_words(ours) == spelt_words(theirs) for ours, theirs in pairs)
+    agreed = len(list(itertools.takewhile(bool, alike)))
+    if not inside and _FEWEST_WORDS <= agreed <= len(words) - _FEWEST_WORDS:
+        return " ".join(words[:agreed])
     aim = agreed if _FEWEST_WORDS <= agreed < len(words) else len(words) // 2
     return " ".join(words[: min(places, key=lambda count: abs(count - aim))])
 
 
 def stated_details(turn: CallerTurn) -> tuple[str, ...]:
     """Those that are really in the turn. Only these can be corrected later."""
-    return tuple(" ".join(each.split()) for each in turn.details if _holds(turn.text, each))
+    return tuple(" ".join(each.split()) for each in turn.details if holds(turn.text, each))
 
 
-def check_caller(turn: CallerTurn, round: Round) -> None:
+def check_caller(
+    turn: CallerTurn, round: Round, words: Callable[[str], list[str]] = words_of
+) -> None:
     check_speech(turn.text)
     length = len(turn.text.split())
     if length > _LONGEST_CALLER_WORDS:
         raise ValueError(f"a caller's turn has at most {_LONGEST_CALLER_WORDS} words")
     if round.interruption == "filler" and (length > _LONGEST_FILLER_WORDS or "?" in turn.text):
         raise ValueError(f"a filler has at most {_LONGEST_FILLER_WORDS} words, and asks nothing")
-    if round.corrects and all(_words(d) == _words(round.corrects) for d in stated_details(turn)):
+    if round.corrects and all(words(d) == words(round.corrects) for d in stated_details(turn)):
         raise ValueError("a correction must say a new value, and list it under details")
 
 
-def _names_a_stage(text: str, scenario: Scenario, known: str) -> bool:
-    """As a stage. "New address" is also plain English, which is left to the verifier."""
-    return any(
-        _holds(text, stage.name)
-        and not _holds(known, stage.name)
-        and (_TALK_OF_STAGES.search(text) or ("_" in stage.name and stage.name in text))
-        for stage in scenario.knowledge.stages
-    )
-
-
-def check_no_leak(
-    said: str, scenario: Scenario, intent: Intent, earlier: Sequence[Round], round: Round
-) -> None:
-    known = " ".join([_brief(intent), *(f"{r.heard} {r.caller}" for r in earlier), round.heard])
-    if _names_a_stage(said, scenario, known):
-        raise ValueError("leak: it names a stage of the workflow, which the caller can't know")
-    knowledge = scenario.knowledge
-    secrets = {
-        "words that were cut off unheard": [each.unheard for each in (*earlier, round)],
-        "the assistant's own instructions": [
-            scenario.system_prompt,
-            *knowledge.guidelines,
-            *(stage.description for stage in knowledge.stages),
-            *(fact.value for fact in knowledge.facts),
-        ],
-    }
-    unexplained = _telling_parts([said]) - _telling_parts([known])
-    for source, texts in secrets.items():
-        if leaked := unexplained & _telling_parts(texts):
-            raise ValueError(f"leak: {' '.join(min(leaked))!r} is from {source}")
-
-
-def _brief(intent: Intent) -> str:
-    facts = [f"{each.key} {each.value}" for each in (*intent.known_facts, *intent.hidden_facts)]
-    return " ".join([intent.description, intent.emotion, *facts])
-
-
-def _telling_parts(texts: Iterable[str]) -> set[tuple[str, ...]]:
-    """Runs of words, and numbers, that two texts wouldn't share by chance."""
-    parts: set[tuple[str, ...]] = set()
-    for words in map(_words, texts):
-        parts.update(zip(*(words[start:] for start in range(_COPIED_RUN_WORDS)), strict=False))
-        parts.update((word,) for word in words if _TELLING_NUMBER.match(word))
-    return parts
-
-
-def check_rubric(rubric: Rubric) -> None:
-    criteria = [tuple(_words(each)) for each in (rubric.task_fulfillment, *rubric.recovery_quality)]
+def check_criteria(rubric: Rubric) -> None:
+    texts = (rubric.task_fulfillment, *rubric.recovery_quality)
+    criteria = [tuple(spelt_words(each)) for each in texts]
     if len(set(criteria)) < len(criteria):
         raise ValueError("two criteria are the same")
     if min(map(len, criteria)) < _FEWEST_WORDS:
         raise ValueError("each criterion must be a sentence that a judge can check")
+
+
+def check_rubric(rubric: Rubric) -> None:
+    check_criteria(rubric)
+    if len(rubric.task_fulfillment.split()) < _FEWEST_TF_WORDS:
+        raise ValueError(
+            "task_fulfillment is too short: say everything that the turn can get done, "
+            f"in at least {_FEWEST_TF_WORDS} words"
+        )
+
+
+def with_fresh_start(rubric: Rubric, round: Round) -> Rubric:
+    """The benchmark's first RQ criterion for these types. Code writes it, so none lacks it."""
+    criteria = rubric.recovery_quality
+    if round.interruption not in FRESH_START_TYPES or any(map(_FRESH_START.match, criteria)):
+        return rubric
+    ending = " ".join(round.heard.split()[-_QUOTED_WORDS:])
+    fresh = (
+        "Fresh start: the reply begins as a new utterance, and does not just carry on from where "
+        f"the agent was cut off, at “{ending}”."
+    )
+    return rubric.model_copy(update={"recovery_quality": [fresh, *criteria][:MOST_RQ_CRITERIA]})

@@ -11,6 +11,8 @@ from pydantic import AfterValidator, ConfigDict, Field
 from ihbench_async.dataset.model import InterruptionType
 from ihbench_async.files.schema import Schema
 
+MOST_RQ_CRITERIA = 4
+
 
 def _not_blank(text: str) -> str:
     if not text.strip():
@@ -62,7 +64,7 @@ class Intent(Part):
 
 class Rubric(Part):
     task_fulfillment: Line
-    recovery_quality: list[Line] = Field(min_length=2, max_length=4)
+    recovery_quality: list[Line] = Field(min_length=2, max_length=MOST_RQ_CRITERIA)
 
 
 @dataclass(frozen=True)

@@ -31,22 +31,29 @@ class Unmendable(Exception):
 
 
 @cache
-def templates() -> jinja2.Environment:
+def templates(by_first_method: bool = False) -> jinja2.Environment:
+    folder = Path(__file__).with_name("prompts")
     return jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("prompts")),
+        loader=jinja2.FileSystemLoader([folder / "0.1.0", folder] if by_first_method else folder),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
     )
 
 
-def _request(step: str, values: dict[str, Any]) -> Request:
-    template = templates().get_template(f"{step}.j2")
+def _request(step: str, values: dict[str, Any], by_first_method: bool = False) -> Request:
+    template = templates(by_first_method).get_template(f"{step}.j2")
     system, user = (
         "".join(template.blocks[block](template.new_context(values))).strip()
         for block in ("system", "user")
     )
     return Request(instructions=system, turns=(Turn(role="user", text=user),))
+
+
+def _shared_key(step: str, request: Request) -> str:
+    """Journals hold these keys, so the text is fixed: it is 0.1.0's `repr` of a request."""
+    turn = f"Turn(role='user', text={request.turns[0].text!r}, audio=None)"
+    return json_digest([step, f"Request(instructions={request.instructions!r}, turns=({turn},))"])
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,7 @@ class Writer:
         **values: Any,
     ) -> P:
         """`step` names the prompt, which is given `values` and nothing else."""
-        first = request = _request(step, values)
+        first = request = _request(step, values, self.draft.by_first_method)
         schema, faults = schema_of(shape, choices or {}), []
         for _ in range(1 + REPAIRS):
             text, ending = await self._answer(step, request, schema)
@@ -92,7 +99,8 @@ class Writer:
 
     async def ask_once_for_all(self, step: str, shape: type[P], **values: Any) -> P:
         """For a part that conversations share: the first sound answer stands."""
-        journal, key = self.draft.journal, json_digest([step, repr(_request(step, values))])
+        request = _request(step, values, self.draft.by_first_method)
+        journal, key = self.draft.journal, _shared_key(step, request)
         async with journal.being_shared[key]:
             if key not in journal.shared:
                 part = await self.ask(step, shape, **values)

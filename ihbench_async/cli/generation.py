@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,6 +11,7 @@ import anyio
 import typer
 
 from ihbench_async.authoring.card import losses, publish, repair_count, sample_counts
+from ihbench_async.authoring.forecast import CLIP_S, forecast_generation
 from ihbench_async.authoring.generation import Generation
 from ihbench_async.authoring.plan import GenerationPlan
 from ihbench_async.authoring.voicing import Voicing, check_speakable
@@ -19,16 +21,30 @@ from ihbench_async.cli.execution import (
     progress_and_ctrl_c,
     run_with_progress,
 )
-from ihbench_async.cli.messages import how_to_go_on, print_outcomes, spent
+from ihbench_async.cli.messages import how_to_go_on, print_forecast, print_outcomes, spent
 from ihbench_async.cli.options import Exit
 from ihbench_async.config.model_names import warn_of_retirements
 from ihbench_async.dataset.model import Dataset
 from ihbench_async.engine.progress import JobProgress
 from ihbench_async.errors import StorageError, UsageError
+from ihbench_async.report.terminal import console
 from ihbench_async.speech.synthesis import Synthesiser
 from ihbench_async.store.run_file import locked
 
 _LISTED_LOSSES = 20
+
+
+def print_generation_forecast(plan: GenerationPlan) -> None:
+    prepare_process()
+    plan.warn_of_its_models()
+    left = forecast_generation(plan)
+    print_forecast([left.writer, left.baseline])
+    console().print("Repairs are left out. Each one takes from one to five more calls.")
+    if left.clips:
+        console().print(
+            f"The cost leaves out speech and its recognition: about {left.clips:,} clips, "
+            f"or {math.ceil(left.clips * CLIP_S / 60):,} min."
+        )
 
 
 def execute_generation(plan: GenerationPlan) -> None:

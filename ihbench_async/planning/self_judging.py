@@ -36,4 +36,5 @@ def warn_of_judging_itself(dataset: Dataset, judge: str) -> None:
     except UsageError:  # a run has no other need of them
         return
     if writer and baseline:
-        warn_of_one_model(*(each.settings.get("model", "") for each in (writer, baseline)), judge)
+        wrote, replied = (each.settings.get("model", "") for each in (writer, baseline))
+        warn_of_one_model(wrote, replied, judge)

@@ -98,6 +98,13 @@ def _cut_turn(question: _Question) -> Json:
     return {"text": text, "heard": " ".join(text.split()[: question.chance.randint(8, 16)])}
 
 
+def _cut(question: _Question) -> Json:
+    words = question.section("turn").split()
+    return {
+        "heard": " ".join(words[: max(3, round(len(words) * question.chance.uniform(0.3, 0.5)))])
+    }
+
+
 def _caller_turn(question: _Question) -> Json:
     number = str(question.chance.randrange(10_000, 100_000))
     lines = _CALLER.get(question.section("interruption"), _CALLER[""])
@@ -113,7 +120,8 @@ def _rubric(question: _Question) -> Json:
         "Simulated: does not acknowledge the interruption at length.",
     ]
     return {
-        "task_fulfillment": "Simulated: goes on to the next step and asks the caller to confirm.",
+        "task_fulfillment": "Simulated: takes in what the caller said, gives what was left unsaid "
+        "of this step, goes on to the next step and asks the caller to confirm.",
         "recovery_quality": criteria[: question.chance.randint(2, 4)],
     }
 
@@ -131,6 +139,7 @@ STEPS: dict[str, Callable[[_Question], Json]] = {
     "intent": _intent,
     "round_plan": _round_plan,
     "assistant_turn": _assistant_turn,
+    "cut": _cut,
     "cut_turn": _cut_turn,
     "caller_turn": _caller_turn,
     "rubric": _rubric,

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 from collections import Counter
@@ -112,6 +113,9 @@ async def test_each_kind_of_workflow(generate, sim, workflow, backend, shared_st
     assert {"dental-booking": "Harbour Lane", "broadband-move": "0457 2210"}.get(
         workflow, ""
     ) in prompt
+    assert ("If the caller interrupts" in prompt) == (
+        workflow != "dental-booking"
+    )  # the user's own
 
 
 async def test_more_conversations_keep_the_earlier_ones_and_their_baselines(generate, sim):
@@ -254,3 +258,43 @@ async def test_bad_input_is_named_before_any_call(sim, flags, message):
     done = await ihbench(*command(sim, "--tts", "none", *flags))
     assert (done.returncode, sim.calls) == (2, [])
     assert message in done.stderr
+
+
+def forecast_requests(done):
+    assert done.returncode == 0, done.stderr
+    rows = re.findall(r"(?m)^\w+(?: \(baseline\))? +(\d+) ", done.stdout)
+    return [int(count) for count in rows]
+
+
+async def test_a_dry_run_counts_the_calls_that_are_left_and_makes_none(sim):
+    arguments = command(sim, "--tts", "none", "--conversations", 2, "--mix", "normal=1,pushback=1")
+    writing, replies = forecast_requests(await ihbench(*arguments, "--dry-run"))
+    assert (sim.calls, Path("made").exists()) == ([], False)
+    await ihbench(*arguments)
+    assert (writing + replies, replies) == (len(sim.calls), len(calls(sim, "agent")))
+    assert forecast_requests(await ihbench(*arguments, "--dry-run")) == [0, 0]
+    Path("made/conversations.jsonl").write_text("")  # the journal still has every answer
+    assert forecast_requests(await ihbench(*arguments, "--dry-run"))[0] == 0
+    assert "seed was 0" in (await ihbench(*arguments, "--dry-run", "--seed", 1)).stderr
+
+
+async def test_a_dry_run_needs_no_key_and_warns_that_the_default_judge_would_do_everything():
+    flags = ["--workflow", "dental-booking", "--config", "judge", "--output-dir", "made"]
+    done = await ihbench("generate", *flags, "--tts", "openai", "--dry-run")
+    assert done.returncode == 0
+    assert re.search(r"(?s)Estimated cost: \$\d.*leaves out speech", done.stdout)
+    assert "its baseline and the default judge" in " ".join(done.stderr.split())
+
+
+@pytest.mark.parametrize(
+    ("baseline", "judge", "warns"),
+    [("a-model", "a-model", True), ("a-model", "a-judge", False), ("other", "a-model", False)],
+)
+async def test_a_run_warns_when_its_judge_was_the_writer_and_the_baseline(
+    generate, sim, caplog, baseline, judge, warns
+):
+    config = load_model_config(model_config(sim, "openai", model=baseline))
+    await generate(turns=(1, 1), baseline=config)
+    assert "writer" not in caplog.text
+    await Runner(Path("made"), Path("out"))(sim, model={"text_only": True}, judge={"model": judge})
+    assert ("a-model is the dataset's writer, its baseline and the judge" in caplog.text) == warns

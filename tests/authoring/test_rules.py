@@ -1,6 +1,8 @@
 from collections import Counter
 from pathlib import Path
+from statistics import mean
 
+import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -13,21 +15,35 @@ WORDS = st.lists(st.sampled_from(["so", "it's", "well,", "done.", "really?”", 
 
 
 @given(WORDS, st.text() | WORDS.map(" ".join))
-def test_a_cut_is_a_strict_prefix_on_a_word_boundary_inside_a_sentence(words, proposed):
+def test_a_cut_is_a_strict_prefix_that_is_inside_a_sentence_unless_proposed(words, proposed):
     text = " ".join(words)
     assume(rules.places_to_cut(text))
     heard = rules.cut(text, proposed)
     assert text.startswith(heard + " ")
-    assert not heard.endswith((".", "?”"))
+    assert len(heard.split()) >= 3 <= len(text.removeprefix(heard).split())
+    assert not rules.cut(text).endswith((".", "?”"))
 
 
-def test_hands_follow_the_mix_and_do_not_change_when_more_are_dealt():
+def test_each_caller_has_its_own_mix_and_the_whole_keeps_to_the_papers():
     outlines = plan_outlines(45, PAPER_MIX, (7, 20), seed=0)
     assert plan_outlines(8, PAPER_MIX, (7, 20), seed=0) == outlines[:8]
-    assigned = Counter(kind for outline in outlines for kind in outline.interruptions)
-    assert all(
-        abs(n - assigned.total() * PAPER_MIX[kind] / 428) < 1 for kind, n in assigned.items()
-    )
+    callers = [Counter(outline.interruptions) for outline in outlines]
+    whole = sum(callers, Counter())
+    assert all(abs(whole[kind] / whole.total() - n / 428) < 0.02 for kind, n in PAPER_MIX.items())
+    # With one mix for all, a caller's commonest type had about 30% of its interruptions.
+    assert mean(max(each.values()) / each.total() for each in callers) > 0.5
+    assert {each.most_common(1)[0][0] for each in callers} == set(PAPER_MIX)
+
+
+def test_some_callers_mostly_correct_themselves():
+    callers = [each.interruptions for each in plan_outlines(450, PAPER_MIX, (7, 20), seed=0)]
+    assert any(each.count("correction") >= max(4, len(each) * 2 / 3) for each in callers)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_ten_callers_have_every_type_between_them(seed):
+    outlines = plan_outlines(10, PAPER_MIX, (7, 20), seed)
+    assert {kind for each in outlines for kind in each.interruptions} == set(PAPER_MIX)
 
 
 def test_a_mix_takes_any_spelling_and_leaves_out_what_it_does_not_name():

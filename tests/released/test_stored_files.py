@@ -2,6 +2,8 @@
 
 Each folder here was written by the release that it is named for, against the simulator. Never
 edit or remake one. `killed` ended with SIGKILL, and `sharded` was merged before its second shard.
+`half-generated` ended with SIGKILL too, after faults were planted in its writer's answers. The
+release then finished a copy with 45 more calls, and wrote `half-generated.finished.jsonl`.
 """
 
 import json
@@ -68,12 +70,14 @@ async def test_shards_merge_into_an_earlier_merge(sim):
     assert scored(stored("sharded").results) == scored(stored("finished").results)
 
 
-async def generate_again(sim):
+async def generate_again(sim, flags=None):
     config = {"backend": "openai", "model": "a-writer", "base_url": sim.base_url, "api_key": KEY}
     Path("g.yaml").write_text(json.dumps(config | ENDPOINT))
-    flags = "--workflow broadband-move --config g.yaml --output-dir generated --conversations 1"
-    flags += f" --min-turns 2 --max-turns 2 --tts {sim.base_url}"
-    return await ihbench("generate", *flags.split())
+    flags = flags or (
+        "--workflow broadband-move --output-dir generated --conversations 1 "
+        f"--min-turns 2 --max-turns 2 --tts {sim.base_url}"
+    )
+    return await ihbench("generate", "--config", "g.yaml", *flags.split())
 
 
 async def test_a_generated_dataset_resumes_with_no_call_and_can_be_run(sim):
@@ -89,3 +93,23 @@ async def test_a_generation_killed_before_its_row_replays_its_journal(sim):
     rows.write_text("")
     assert (await generate_again(sim)).returncode == 0
     assert (sim.calls, read_rows(rows)) == ([], [written])
+
+
+async def test_a_half_finished_generation_pays_only_for_what_it_lacks(sim):
+    flags = "--workflow domains --output-dir half-generated --min-turns 4 --max-turns 8 --tts none"
+    journal = Path("half-generated/conversations.journal")
+    paid = [each["question"] for each in read_rows(journal) if "answer" in each]
+    assert (await generate_again(sim, f"{flags} --conversations 4")).returncode == 0
+    assert (len(paid), len(sim.calls) - len(calls(sim, "agent"))) == (95, 45)
+
+    def story(path):
+        """Without the rubrics' wording, which the simulator has changed since."""
+        return {row["id"]: row | {"rubrics": len(row["rubrics"])} for row in read_rows(path)}
+
+    rows = "half-generated/conversations.jsonl"
+    assert story(rows) == story("half-generated.finished.jsonl")
+
+    sim.reset()
+    assert (await generate_again(sim, f"{flags} --conversations 5")).returncode == 0
+    assert (bool(calls(sim, "cut")), calls(sim, "cut_turn")) == (True, [])  # today's method
+    assert "An earlier release began 4 of" in Path("half-generated/README.md").read_text()

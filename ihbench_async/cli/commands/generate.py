@@ -41,21 +41,24 @@ def generate(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Start again. The old files are kept as .bak files.")
     ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Estimate requests, tokens and cost. Makes no call.")
+    ] = False,
 ) -> None:
     """Make an interruption benchmark from your own workflow."""
     from ihbench_async.authoring.mix import parse_mix
     from ihbench_async.authoring.plan import GenerationPlan, load_writing_config
     from ihbench_async.authoring.workflow import read_workflow
-    from ihbench_async.cli.generation import execute_generation
+    from ihbench_async.cli.generation import execute_generation, print_generation_forecast
     from ihbench_async.config.loading import load_model_config, load_transcriber
     from ihbench_async.speech.synthesis import synthesiser_for
 
-    execute_generation(
+    (print_generation_forecast if dry_run else execute_generation)(
         GenerationPlan(
             workflow=read_workflow(workflow),
             model=load_writing_config(config),
             baseline=load_model_config(baseline_config) if baseline_config else None,
-            synthesiser=synthesiser_for(tts, voice or ()),
+            synthesiser=synthesiser_for(tts, voice or (), needs_key=not dry_run),
             transcriber=load_transcriber(transcriber) if transcriber else None,
             folder=output_dir,
             conversations=conversations,
