@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from ihbench_async.analysis.conditions import Run, is_rq_only, line_of
+from ihbench_async.analysis.conditions import Run, is_rq_only, judge_of, line_of
 from ihbench_async.config.secrets import same_setting
 from ihbench_async.errors import UsageError
 from ihbench_async.store.live_run import LiveRun
@@ -52,14 +52,18 @@ def _judge_mismatches(first: Results, second: Results) -> Iterator[str]:
         if len({row.fingerprint for row in (*first.rows, *second.rows)} - {None}) > 1:
             yield "the rows' fingerprints differ, and a manifest that would say why is missing"
         return
-    ours, theirs = first.manifest.settings, second.manifest.settings
+    yield from _judge_changes(first.manifest, second.manifest)
+
+
+def _judge_changes(first: Manifest, second: Manifest) -> Iterator[str]:
+    ours, theirs = first.settings, second.settings
     for key in _JUDGE_SETTINGS:
         if ours.get(key) != theirs.get(key):
             shown = (str(settings.get(key, "unset")) for settings in (ours, theirs))
             yield f"the judges differ in {key}: {' and '.join(shown)}"
     if not same_setting(ours.get("extra_body"), theirs.get("extra_body")):
         yield "the judges differ in extra_body"
-    if ours.get("judge_prompts") != theirs.get("judge_prompts"):
+    if any(ours.get(key) != theirs.get(key) for key in ("judge_prompts", "live_prompts")):
         yield "the judge prompts differ"
 
 
@@ -181,6 +185,14 @@ def live_mismatches(first: LiveRun, second: LiveRun, *, shared: bool = False) ->
     if ours and theirs and ours != theirs:
         names = (", ".join(sorted(each)) for each in (ours, theirs))
         yield f"speech was found in different ways: by {'; and by '.join(names)}"
+    if first.results_manifest and second.results_manifest:
+        yield from _judge_changes(first.results_manifest, second.results_manifest)
+    elif first.results and second.results and judge_of(first) != judge_of(second):
+        yield f"the judges differ: {judge_of(first)} and {judge_of(second)}"
+    heard_by = [run.transcripts_manifest for run in (first, second)]
+    models = [(m.settings.get("transcriber") or {}).get("model") for m in heard_by if m]
+    if len({*models} - {None}) > 1:
+        yield f"the transcribers differ: {' and '.join(map(str, models))}"
     yield from data_mismatches(first, second, shared=shared)
 
 

@@ -36,6 +36,14 @@ def line_of(results: Run) -> Line | None:
     return line if str(line) and not text_only else None
 
 
+def judge_of(run: LiveRun) -> str | None:
+    if run.results is None:
+        return None
+    if run.results_manifest and (model := run.results_manifest.settings.get("model")):
+        return str(model)
+    return ", ".join(sorted({each.rq_judged_by or "" for each in run.verdicts} - {""})) or "unknown"
+
+
 def finished_keys(run: Run) -> set[Key]:
     return {row.key for row in run.rows if isinstance(row, CutInRow) or row.judged}
 

@@ -49,8 +49,8 @@ class Estimate:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Seconds(Estimate):
-    """The value is the median of `n` times."""
+class Median(Estimate):
+    """The value is the median of `n` times or counts."""
 
     p90: float | None = None
     n: int = 0
@@ -98,16 +98,16 @@ def estimate(
     return Estimate(value=value, low=max(low, 0.0), high=min(high, 1.0))
 
 
-def estimate_seconds(
+def estimate_median(
     rows: Iterable[R], measure: Callable[[R], float | None], kind: IntervalKind
-) -> Seconds:
+) -> Median:
     """Over single rows, since averaging a sample's epochs would hide the slow ones."""
     grouped = defaultdict(list)
     for row in sorted(rows, key=attrgetter("sample_id")):
         if (seconds := measure(row)) is not None:
             grouped[getattr(row, _RESAMPLED[kind])].append(seconds)
     if not (groups := list(grouped.values())):
-        return Seconds()
+        return Median()
     times = [seconds for group in groups for seconds in group]
     value, low, high = median(times), None, None
     if len(groups) > 1:
@@ -116,7 +116,7 @@ def estimate_seconds(
         else:
             reach = t_quantile(0.975, len(groups) - 1) * median_error(groups)
         low, high = max(value - reach, min(0.0, *times)), value + reach
-    return Seconds(
+    return Median(
         value=value, low=low, high=high, p90=float(np.percentile(times, 90)), n=len(times)
     )
 

@@ -10,12 +10,19 @@ from ihbench_async.analysis.comparability import samples_of
 from ihbench_async.analysis.comparison import Decision, Flip, flips, missing_rows
 from ihbench_async.analysis.differences import FEWEST_CONVERSATIONS, Difference, Means, difference
 from ihbench_async.analysis.estimates import sample_means
-from ihbench_async.analysis.live_scores import LIVE_METRICS, TIMES, counted_in, worse_sign
+from ihbench_async.analysis.live_scores import (
+    LIVE_METRICS,
+    MEMORY_RATES,
+    TIMES,
+    counted_in,
+    worse_sign,
+)
 from ihbench_async.analysis.scores import rows_by_type
 from ihbench_async.store.live_run import LiveRun
 
-# A cut-in is missed when the agent's turn is short, which is no fault.
-_GATED = tuple(metric for metric in LIVE_METRICS if metric != "missed_rate")
+# A cut-in is missed when the agent's turn is short, which is no fault. Memory is checked only at
+# the cut-ins that a tap or a service's transcript happens to show.
+GATED = tuple(metric for metric in LIVE_METRICS if metric not in ("missed_rate", *MEMORY_RATES))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +47,7 @@ class LiveComparison:
     types_enter_verdict: bool
     flipped: list[Flip]
     missing: dict[str, int]  # rows, by side
+    not_judged: dict[str, int]  # cut-ins, by side; 0 unless the base was judged
     unshared: dict[str, int]  # samples that only this side has, by side
     shared_only: bool
 
@@ -70,18 +78,24 @@ def compare_live_runs(
         change = _difference(metric, *paired(metric, kind), one_of=len(types) if kind else 1)
         return _decided(metric, change, margin_s if metric in TIMES else margin)
 
-    differences = {metric: changed(metric) for metric in LIVE_METRICS}
+    optional = ("rq_pass_rate", *MEMORY_RATES)  # they take a judge or a tap
+    differences = {m: changed(m) for m in LIVE_METRICS if m not in optional or any(paired(m))}
     # A score that only the base has can't be shown safe. One that it lacks can't have got worse.
-    metrics = tuple(metric for metric in _GATED if paired(metric)[0])
+    metrics = tuple(metric for metric in GATED if paired(metric)[0])
     of_types = {
-        kind: {metric: each for metric in _GATED if (each := changed(metric, kind)).n}
+        kind: {metric: each for metric in GATED if (each := changed(metric, kind)).n}
         for kind in types
     }
     outcomes = {differences[metric].outcome for metric in metrics}
     sides = {"base": (base, candidate), "candidate": (candidate, base)}
     missing = {side: missing_rows(*pair, shared=shared) for side, pair in sides.items()}
+    not_judged = {
+        side: sum(row.lacks_verdict for row in its_rows) if base.results else 0
+        for side, its_rows in zip(sides, rows, strict=True)
+    }
+    lacking = max(missing[side] + not_judged[side] for side in sides)
     verdict: Decision
-    if max(missing.values()) > allow_missing or not any(differences[m].n for m in metrics):
+    if lacking > allow_missing or not any(differences[m].n for m in metrics):
         verdict = "incomplete"
     elif "regressed" in outcomes or (by_type and any(regressed_types(of_types))):
         verdict = "regressed"
@@ -97,6 +111,7 @@ def compare_live_runs(
         types_enter_verdict=by_type,
         flipped=list(flips({m: paired(m) for m in metrics if m not in TIMES}, types)),
         missing=missing,
+        not_judged=not_judged,
         unshared={side: len(samples_of(a) - samples_of(b)) for side, (a, b) in sides.items()},
         shared_only=shared,
     )

@@ -21,7 +21,7 @@ from ihbench_async.dataset.model import INTERRUPTION_TYPES
 from ihbench_async.store.results import Results
 from ihbench_async.store.rows import CutInRow, ResultRow
 
-R = TypeVar("R", ResultRow, CutInRow)
+R = TypeVar("R", bound=ResultRow | CutInRow)
 
 METRICS: dict[str, Measure] = {
     "tf_win_rate": attrgetter("tf_win_score"),

@@ -46,7 +46,7 @@ class ThresholdResult(Threshold):
 class LiveThreshold:
     type: str | None
     metric: str
-    limit: float  # a minimum for the stop rate, and a maximum for the other scores
+    limit: float  # a minimum for the stop rate and RQ, and a maximum for the other scores
 
 
 def parse_thresholds(
@@ -58,8 +58,7 @@ def parse_thresholds(
     for flag, texts in {"--fail-under": under, "--fail-over": over}.items():
         for text in texts:
             try:
-                found.append(_parse(flag, text, sorted(types)))
-                _require_run_for(found[-1], runs)
+                found += _for_runs(_parse(flag, text, sorted(types)), runs)
             except ValueError as fault:
                 faults.append(f"{flag} {text}: {fault}")
     if faults:
@@ -91,7 +90,7 @@ def _parse(flag: str, text: str, types: Collection[str]) -> Threshold | LiveThre
 
 def _parse_score(flag: str, written: str) -> str:
     score = re.sub(r"[ -]", "_", written.strip().lower())
-    if score not in _METRICS and score not in LIVE_METRICS:
+    if score not in (*_METRICS, "stop_rate", *_LOWER_IS_BETTER):
         known = "rq or tf, or stop_rate for live calls"
         if flag == "--fail-over":
             known = f"one of {', '.join(_LOWER_IS_BETTER)}"
@@ -115,11 +114,20 @@ def _parse_limit(score: str, written: str) -> float:
     return float(written)
 
 
-def _require_run_for(threshold: Threshold | LiveThreshold, runs: Collection[Run]) -> None:
-    is_live = isinstance(threshold, LiveThreshold)
-    if not any(isinstance(run, LiveRun) == is_live for run in runs):
+def _for_runs(
+    threshold: Threshold | LiveThreshold, runs: Collection[Run]
+) -> list[Threshold | LiveThreshold]:
+    """Both kinds of run have RQ. Calls that were only timed don't fail a replay's limit on it."""
+    live = [run for run in runs if isinstance(run, LiveRun)]
+    is_live, has_replays = isinstance(threshold, LiveThreshold), len(live) < len(runs)
+    found = [threshold] if (live if is_live else has_replays) else []
+    if isinstance(threshold, Threshold) and threshold.metric in LIVE_METRICS:
+        limit = LiveThreshold(type=threshold.type, metric=threshold.metric, limit=threshold.minimum)
+        found += [limit] if not has_replays or any(run.results for run in live) else []
+    if not found:
         kind = "live calls" if is_live else "the results of a replay"
         raise ValueError(f"only {kind} have this score, and none were given")
+    return found
 
 
 def check_threshold(threshold: Threshold, results: Results) -> ThresholdResult:

@@ -24,7 +24,14 @@ LIVE_TITLES = {
     "stop_s": "Stop time",
     "response_gap_s": "Response gap",
 }
-SIMULATED_CALLS_NOTE = "SIMULATED: the calls went to the simulator. They measure no real agent."
+MEMORY_TITLES = {
+    "leans_on_unheard_rate": "Leans on unheard",
+    "unheard_kept_rate": "Kept unheard words",
+    "heard_lost_rate": "Lost heard words",
+}
+SIMULATED_CALLS_NOTE = (
+    "SIMULATED: calls or verdicts came from the simulator. They measure no agent."
+)
 SIMULATED_NOTE = "SIMULATED: replies or verdicts came from the simulator. They measure no model."
 TOY_NOTE = "PIPELINE CHECK: the judge is too small to judge. These are not benchmark scores."
 NO_DATA = "no data"
@@ -67,7 +74,7 @@ def marks(run: Marked) -> list[str]:
     rq_only = is_rq_only(run) if isinstance(run, Results) else getattr(run, "rq_only", False)
     words = {
         "simulated": run.simulated,
-        "toy judge": isinstance(run, Summary | Results) and run.toy_judge,
+        "toy judge": run.toy_judge,
         f"shard {run.shard}": run.shard,
         "RQ only": rq_only,
         str(line): line,
@@ -76,7 +83,7 @@ def marks(run: Marked) -> list[str]:
 
 
 def score_title(metric: str, kind: str | None = None) -> str:
-    title = (TITLES | LIVE_TITLES)[metric]
+    title = (TITLES | LIVE_TITLES | MEMORY_TITLES)[metric]
     return title if kind is None else f"{title} on {kind}"
 
 
@@ -91,7 +98,7 @@ def warnings(runs: Iterable[Marked]) -> Iterator[Note]:
         yield Note(SIMULATED_NOTE, "warning")
     if any(run.simulated for run in runs if isinstance(run, LiveSummary | LiveRun)):
         yield Note(SIMULATED_CALLS_NOTE, "warning")
-    if any(run.toy_judge for run in replays):
+    if any(run.toy_judge for run in runs):
         yield Note(TOY_NOTE, "warning")
 
 

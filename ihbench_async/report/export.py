@@ -17,7 +17,7 @@ from ihbench_async.report.joined_files import STAGE_FOLDERS, pair_files
 from ihbench_async.report.live_rows import cut_in_rows
 from ihbench_async.report.markup import as_csv
 from ihbench_async.report.summaries import live_runs_among
-from ihbench_async.store.live_run import LiveRun, calls_files_in
+from ihbench_async.store.live_run import LiveRun, calls_of, live_files_in
 from ihbench_async.store.manifest import manifest_path
 from ihbench_async.usage import Usage
 
@@ -74,8 +74,18 @@ _LIVE_COLUMNS = {
     **dict.fromkeys(("cut_at_s", "caller_end_s", "flush_s", "clock_late_s"), float),
     "silent_cut_stops_s": list,
     "voice_activity": str,
+    "heard": list,
+    **dict.fromkeys(("response", "unheard", "played", "believed"), str),
+    **dict.fromkeys(("unheard_words_kept", "heard_words_lost"), int),
+    **dict.fromkeys(("judge", "no_verdict_reason"), str),
+    "set_aside": bool,
+    "fit_rationale": str,
+    **{name: kind for name, kind in _OF_RESULT.items() if name.startswith(("rq_", "repeated"))},
+    "leans_on_unheard": bool,
+    "unheard_rationale": str,
     **{name: kind for name, kind in _OF_SETTINGS.items() if name != "text_only"},
     "simulated": bool,
+    "toy_judge": bool,
 }
 _SUFFIXES = (".csv", ".jsonl", ".parquet")
 _SIGNATURES = {".csv": ",".join(_NAMES).encode(), ".jsonl": b'{"run":'}
@@ -104,13 +114,15 @@ def _table(paths: Sequence[Path]) -> tuple[Mapping[str, type], Iterator[Row]]:
         live = live_runs_among(paths).values()
         return _LIVE_COLUMNS, (row for run in live for row in _live_rows(run))
     for path in paths:
-        if not (calls := calls_files_in(path)):
+        if not (calls := live_files_in(path)):
             continue
         if not pair_files(path):
             raise UsageError(
                 f"{path}: live calls can't share a table with replies; export each apart"
             )
-        log.warning("The live calls are left out. To export them, give %s.", calls[0].parent)
+        log.warning(
+            "The live calls are left out. To export them, give %s.", calls_of(calls[0]).parent
+        )
     return _columns(runs), (row for run in runs for row in _rows(run))
 
 
@@ -118,13 +130,13 @@ def _live_rows(run: LiveRun) -> Iterator[Row]:
     rows = cut_in_rows(run)
     settings = {name: run.model_settings.get(name) for name in _OF_SETTINGS}
     for key in sorted(rows, key=_in_reading_order):
-        names = (run.path.as_posix(), run.path.stem, *key)
+        names = (run.path.as_posix(), run.calls.stem, *key)
         yield rows[key] | settings | dict(zip(_NAMES, names, strict=True))
 
 
 def _check_place(output: Path, suffix: str) -> None:
     folder = output.resolve().parent
-    holds_calls = folder.name == "calls" and calls_files_in(folder)
+    holds_calls = folder.name == "calls" and live_files_in(folder)
     in_a_stage = suffix == ".jsonl" and (folder.name in STAGE_FOLDERS or holds_calls)
     if manifest_path(output).exists() or in_a_stage:
         raise UsageError(f"{output}: a run keeps its own rows there; choose another --output")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ihbench_async.errors import UsageError
 from ihbench_async.files.reading import read_records
-from ihbench_async.store.live_run import calls_files_in, is_calls_file
+from ihbench_async.store.live_run import live_files_in, live_kind
 from ihbench_async.store.manifest import read_manifest
 
 STAGE_FOLDERS = ("results", "responses")
@@ -39,7 +39,7 @@ def pair_files(path: Path) -> list[FilePair]:
     for file in (file for file, kind in kinds.items() if kind == "responses"):
         if not any(_is_of(pair, file) for pair in pairs):
             pairs += _with_results(file)
-    if not (pairs or calls_files_in(path)):
+    if not (pairs or live_files_in(path)):
         hint = "; join its shards with `ihbench merge`" * (path / "shards").is_dir()
         raise UsageError(f"{path}: holds no responses or results{hint}")
     return pairs
@@ -52,10 +52,10 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _kind(path: Path) -> str | None:
+    if live_kind(path):
+        return "calls"
     if manifest := read_manifest(path):
         return manifest.kind
-    if is_calls_file(path):
-        return "calls"
     for record in read_records(path, []):
         fields = record.fields
         if "sample_id" not in fields or "missing_reason" in fields:  # a dataset, or an export

@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from ihbench_async.analysis.differences import FEW_CONVERSATIONS
-from ihbench_async.analysis.live_comparison import LiveComparison, LiveDifference, regressed_types
+from ihbench_async.analysis.live_comparison import (
+    GATED,
+    LiveComparison,
+    LiveDifference,
+    regressed_types,
+)
 from ihbench_async.analysis.live_scores import TIMES, LiveSummary, summarize_cut_ins, worse_sign
 from ihbench_async.report.comparison_verdict import of_missing_rows, of_unshared_samples
 from ihbench_async.report.document import (
@@ -34,12 +39,16 @@ _HEADLINES = {
     "incomplete": "INCOMPLETE: rows are missing, so there is no verdict",
 }
 _NOTHING_PAIRED = "INCOMPLETE: no cut-in was timed on both sides, so there is no verdict"
+_NOT_JUDGED = "INCOMPLETE: cut-ins are not judged, so there is no verdict"
 _OUTCOMES: dict[str, Outcome] = {"passed": "passed", "regressed": "failure"}
-_OF_A_SIDE = ("planned", "timed", "missed", "simulated", "shard", "line", "timed_by_loudness")
+_OF_A_SIDE = (
+    *("planned", "timed", "missed", "simulated", "shard", "line", "timed_by_loudness"),
+    *("judge", "toy_judge", "judged", "set_aside", "not_judged"),
+)
 _FLIPS_SHOWN = 10
 _KEY = (
     "Changes are candidate minus base on the samples that have the score on both sides, with 95% "
-    "intervals resampled by conversation. Times are means, in seconds. A higher stop rate is "
+    "intervals resampled by conversation. Times are means, in seconds. A higher stop rate or RQ is "
     "better; for the other scores, lower is better."
 )
 
@@ -70,7 +79,7 @@ def live_comparison_findings(
 
 def _headline(comparison: LiveComparison) -> str:
     if comparison.verdict == "incomplete" and not any(comparison.missing.values()):
-        return _NOTHING_PAIRED
+        return _NOT_JUDGED if any(comparison.not_judged.values()) else _NOTHING_PAIRED
     margins = f"{comparison.margin:g} and {comparison.margin_s:g} s"
     return _HEADLINES[comparison.verdict].format(margins=margins)
 
@@ -119,6 +128,12 @@ def _by_type(comparison: LiveComparison) -> Iterator[Block]:
 def _advice(comparison: LiveComparison, base: LiveRun, candidate: LiveRun) -> Iterator[str]:
     if any(comparison.missing.values()):
         yield of_missing_rows(comparison, sharded=bool(base.shard or candidate.shard))
+    for side, count in comparison.not_judged.items():
+        if count and comparison.verdict == "incomplete":
+            yield (
+                f"The {side} has {count} cut-ins that are not judged. Run its command again with "
+                "the base's --judge-config, or accept them with --allow-missing."
+            )
     if comparison.verdict == "inconclusive":
         yield (
             "It takes more conversations, or a wider --margin or --margin-s, to decide. To gate on "
@@ -130,7 +145,7 @@ def _of_intervals(comparison: LiveComparison) -> Iterator[str]:
     counts = []
     for metric, each in comparison.differences.items():
         if metric not in comparison.metrics:
-            if metric != "missed_rate":
+            if metric in GATED:
                 yield f"{score_title(metric)} is no part of the verdict, as the base has none."
         elif each.no_interval:
             yield f"{score_title(metric)}: the change has no interval, as {each.no_interval}."
@@ -149,7 +164,7 @@ def _counts(runs: Mapping[str, LiveRun], sides: Mapping[str, LiveSummary]) -> It
 
 def _worse(comparison: LiveComparison, metric: str | None, kind: str | None = None) -> list[str]:
     return [
-        f"{flip.sample_id} ({flip.type}): {score_title(flip.metric).lower()} went from "
+        f"{flip.sample_id} ({flip.type}): {score_title(flip.metric)} went from "
         f"{flip.base:.2f} to {flip.candidate:.2f}."
         for flip in comparison.flipped
         if metric in (None, flip.metric) and kind in (None, flip.type)
@@ -172,7 +187,7 @@ def live_comparison_suite(
     comparison: LiveComparison, base: LiveRun, candidate: LiveRun, findings: Findings
 ) -> Suite:
     """A test fails if and only if the gate does."""
-    names = (labelled(run.path.stem, ["live", *marks(run)]) for run in (candidate, base))
+    names = (labelled(run.calls.stem, ["live", *marks(run)]) for run in (candidate, base))
     steps = list(_advice(comparison, base, candidate))
     if comparison.verdict == "incomplete":
         cases = [Case("both sides are complete", "error", _headline(comparison), steps)]

@@ -5,20 +5,27 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
-from ihbench_async.analysis.live_scores import STOP_LIMIT_S
+from ihbench_async.analysis.conditions import judge_of
+from ihbench_async.analysis.heard import plain_words
+from ihbench_async.analysis.live_scores import BACKCHANNEL, STOP_LIMIT_S, UNSURE_WORDS
 from ihbench_async.dataset.loading import load_dataset
 from ihbench_async.dataset.model import Sample
 from ihbench_async.errors import UsageError
 from ihbench_async.files.text import one_line
+from ihbench_async.report.document import labelled
 from ihbench_async.report.joined import RowFile, read_journal, why_unanswered
-from ihbench_async.store.live_run import LiveRun
+from ihbench_async.report.show import rq_lines, titled, traces
+from ihbench_async.store.live_run import CutIn, LiveRun, transcripts_path
 from ihbench_async.store.manifest import beside
-from ihbench_async.store.rows import CutInRow, Key
+from ihbench_async.store.rows import Key, response_id
 
 Row = dict[str, Any]
 
+_SET_ASIDE = "The cut-in is set aside: the caller's line made no sense there."
 _REACTIONS = {
     "stopped": "The agent stopped.",
     "paused": "The agent paused, and spoke again before the caller had finished.",
@@ -30,10 +37,11 @@ _REACTIONS = {
 def cut_in_rows(run: LiveRun) -> dict[Key, Row]:
     """One for each planned cut-in. Its recording is given as a path from the current folder."""
     rows: dict[Key, Row] = {row.key: _stored(run, row) for row in run.rows}
+    transcripts, results = _journal_of(transcripts_path(run.calls)), _journal_of(run.results)
+    for row in run.rows:
+        rows[row.key]["no_verdict_reason"] = _why_no_verdict(row, transcripts, results)
     if lacking := run.planned - rows.keys():
-        journal = read_journal(beside(run.path, "journal")) if run.manifest else {}
-        file: RowFile[Any] = RowFile(run.path, journal=journal)
-        facts = _sample_facts(run)
+        file, facts = _journal_of(run.calls if run.manifest else None), _sample_facts(run)
         for key in lacking:
             reason = why_unanswered("The cut-in was not timed", file, key, settled=())
             rows[key] = {"conversation_id": key[0].rpartition("_")[0], **facts.get(key[0], {})}
@@ -41,8 +49,41 @@ def cut_in_rows(run: LiveRun) -> dict[Key, Row]:
     return rows
 
 
-def _stored(run: LiveRun, row: CutInRow) -> Row:
-    return row.model_dump() | {"recording": (run.path.parent / row.recording).as_posix()}
+def _journal_of(path: Path | None) -> RowFile[Any]:
+    if path is None or not path.is_file():
+        return RowFile()
+    return RowFile(path, journal=read_journal(beside(path, "journal")))
+
+
+def _stored(run: LiveRun, row: CutIn) -> Row:
+    fields = row.model_dump()
+    transcript, verdict = fields.pop("transcript") or {}, fields.pop("verdict") or {}
+    if verdict and row.interruption_type == BACKCHANNEL:
+        transcript |= transcript["if_backchannel"] or {}  # which is what the judge was shown
+    return {
+        **verdict,
+        **transcript,
+        **fields,
+        "recording": (run.calls.parent / row.recording).as_posix(),
+        "simulated": row.simulated or verdict.get("simulated", False),
+        "judge": judge_of(run) if row.reaction != "missed" else None,
+    }
+
+
+def _why_no_verdict(row: CutIn, transcripts: RowFile[Any], results: RowFile[Any]) -> str | None:
+    if row.reaction == "missed":
+        return "A missed cut-in is not judged."
+    if not row.lacks_verdict:
+        return _SET_ASIDE if row.verdict and row.verdict.set_aside else None
+    if row.transcript is None and (transcripts.path or results.path):
+        return why_unanswered("The cut-in was not transcribed", transcripts, row.key, settled=())
+    if results.path is None or row.transcript is None:
+        return "The calls have not been judged."
+    verdicts = [each for each in results.journal.get(row.key, ()) if "verdict" in each]
+    current = [e.get("call") for e in verdicts if e.get("response_digest") == row.transcript.digest]
+    if verdicts and not current:
+        return "The stored verdicts are of an earlier transcript. This one has not been judged."
+    return why_unanswered("The judge gave no verdict", results, row.key, settled=current)
 
 
 def _sample_facts(run: LiveRun) -> dict[str, Row]:
@@ -58,17 +99,74 @@ def _sample_facts(run: LiveRun) -> dict[str, Row]:
     return {id: dict(zip(names, facts, strict=True)) for id, *facts in known}
 
 
-def cut_in_lines(run: LiveRun, keys: Sequence[Key]) -> Iterator[str]:
-    rows = cut_in_rows(run)
-    for key in (key for key in keys if key in rows):
+def cut_in_lines(run: LiveRun, wanted: str) -> Iterator[str]:
+    """`wanted` is a sample's id, with or without `_epochN`."""
+    keys = sorted(key for key in run.planned if wanted in (key[0], response_id(key, suffixed=True)))
+    rows = cut_in_rows(run) if keys else {}
+    journals = [_journal_of(path).journal for path in (run.calls, run.results) if keys]
+    for key in keys:
         row = rows[key]
-        mark = " (simulated)" * row["simulated"]
+        marks = ["simulated"] * row["simulated"] + ["toy judge"] * row.get("toy_judge", False)
         yield ""
-        yield one_line(f"== {run.path.stem}, live, epoch {key[1]}{mark}: {run.path}")
+        title = labelled(f"== {run.calls.stem}, live, epoch {key[1]}", marks)
+        yield one_line(f"{title}: {run.path}")
         if reason := row.get("missing_reason"):
             yield one_line(f"Missing: {reason}")
         else:
             yield from map(one_line, _described(row))
+            yield from (*_heard(row), *_memory(row), *_verdicts(row))
+        for journal in journals:
+            yield from traces(journal.get(key, ()))
+
+
+def _heard(row: Mapping[str, Any]) -> Iterator[str]:
+    if not (turns := row.get("heard")):
+        return
+    yield from ("", "The call, as the caller heard it:")
+    for turn, after in zip_longest(turns, turns[1:]):
+        is_cut = turn.get("role") == "assistant" and after and after.get("cut_in")
+        title = f"{turn.get('role')}{' (interrupts)' * bool(turn.get('cut_in'))}"
+        yield from titled(title, f"{turn.get('text')}{' [cut off]' * bool(is_cut)}", "  ")
+    yield from titled("Reply", row["response"] or "[no words]")
+    if row["unheard"]:
+        yield from titled("Prepared, but never played", row["unheard"])
+
+
+def _memory(row: Mapping[str, Any]) -> Iterator[str]:
+    if (believed := row["believed"]) is None:
+        return
+    yield from ("", "The turn that was cut:")
+    played = row.get("played")
+    heard = "[not transcribed]" if played is None else played or "[no words]"
+    yield from titled("The caller heard", heard, "  ")
+    yield from titled("The bot recorded", believed or "[no words]", "  ")
+    for title, count, text in (
+        ("KEPT, though never heard", row["unheard_words_kept"], believed),
+        ("LOST, though heard", row["heard_words_lost"], played),
+    ):
+        if text and count and count > UNSURE_WORDS:
+            yield from titled(f"{title} ({count} words)", _last_words(text, count), "  ")
+
+
+def _last_words(text: str, count: int) -> str:
+    """As they are written, though they were counted without their punctuation."""
+    words = text.split()
+    endings = (" ".join(words[at:]) for at in reversed(range(len(words))))
+    return next((each for each in endings if len(plain_words(each)) >= count), text)
+
+
+def _verdicts(row: Mapping[str, Any]) -> Iterator[str]:
+    if row["reaction"] == "missed":
+        return
+    yield from ("", *titled("Judge", row["judge"]), *rq_lines(row)) if row["judge"] else ()
+    if reason := row["no_verdict_reason"]:
+        yield from titled("No verdict", reason)
+    if row.get("set_aside") and row["fit_rationale"]:
+        yield from titled("Why", row["fit_rationale"], "  ")
+    if (leans := row.get("leans_on_unheard")) is not None:
+        yield f"Leans on unheard words: {'YES' if leans else 'no'}"
+        if row["unheard_rationale"]:
+            yield from titled("Why", row["unheard_rationale"], "  ")
 
 
 def _described(row: Mapping[str, Any]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, fields
 
 from ihbench_async.analysis.conditions import Line
@@ -12,11 +12,14 @@ from ihbench_async.analysis.live_scores import (
     STOP_LIMIT_S,
     TIMES,
     UNKNOWN_TYPE,
+    UNSURE_WORDS,
     LiveScores,
     LiveSummary,
 )
 from ihbench_async.report.document import (
     LIVE_TITLES,
+    MEMORY_TITLES,
+    TITLES,
     Block,
     Grid,
     Heading,
@@ -40,6 +43,19 @@ _KEY = (
     "those at which it stopped and waited. The overall times leave out backchannels. A missed "
     "cut-in came after the turn had ended, and counts in no other score.",
 )
+_RQ_KEY = (
+    "Live RQ is judged on what was heard, by the standard criteria of each type, so it can't be "
+    "compared with a replay's. A cut-in is set aside if the caller's line made no sense there."
+)
+_LEANS_KEY = (
+    "A reply leans on unheard words if the judge finds that it rests on words that were never "
+    "played. The judge is asked only where a service's transcript shows such words."
+)
+_MEMORY_KEY = (
+    f"The bot kept unheard words if its record of the cut turn had more than {UNSURE_WORDS} that "
+    f"were never played. It lost heard words if its record lacked more than {UNSURE_WORDS} that "
+    "were. Both are shares of the cut-ins at which a tap saw that record."
+)
 
 
 def live_blocks(summaries: Mapping[str, LiveSummary]) -> Iterator[Block]:
@@ -51,8 +67,16 @@ def live_blocks(summaries: Mapping[str, LiveSummary]) -> Iterator[Block]:
         yield Heading(f"{live_label(name, summary)}: {live_counts(summary)}")
         if summary.by_type:
             yield _by_type(summary)
+        if summary.by_type and (summary.judge or summary.memory_checked):
+            yield _recovery_by_type(summary)
         yield from (Note(text, "warning") for text in live_caveats(summary))
     yield from (Note(text, "aside") for text in _KEY)
+    if any(each.judge for each in summaries.values()):
+        yield Note(_RQ_KEY, "aside")
+    if any(each.asked_about_unheard for each in summaries.values()):
+        yield Note(_LEANS_KEY, "aside")
+    if any(each.memory_checked for each in summaries.values()):
+        yield Note(_MEMORY_KEY, "aside")
     for kind in sorted({summary.ci for summary in summaries.values()}):
         yield Note(f"In brackets: {INTERVALS[kind]}.", "aside")
     yield from warnings(summaries.values())
@@ -63,16 +87,26 @@ def _lacking(summary: LiveSummary) -> int:
 
 
 def live_label(name: str, summary: LiveSummary) -> str:
-    return labelled(name, marks(summary) + ["incomplete"] * bool(_lacking(summary)))
+    incomplete = _lacking(summary) or (summary.judge and summary.not_judged)
+    return labelled(name, marks(summary) + ["incomplete"] * bool(incomplete))
 
 
 def live_counts(summary: LiveSummary) -> str:
-    return f"{summary.planned} planned, {summary.timed} timed, {summary.missed} missed"
+    text = f"{summary.planned} planned, {summary.timed} timed, {summary.missed} missed"
+    if summary.judge:
+        text += f"; {summary.judged} judged by {summary.judge}, {summary.set_aside} set aside"
+        text += f", {summary.not_judged} not judged"
+    return text
 
 
 def live_caveats(summary: LiveSummary) -> Iterator[str]:
     if lacking := _lacking(summary):
         yield f"{lacking} of {summary.planned} cut-ins have no row, so the scores may still change."
+    if summary.judge and summary.not_judged:
+        yield (
+            f"{summary.not_judged} of {summary.timed} timed cut-ins are not judged, so RQ may "
+            "still change. `ihbench show` says why."
+        )
     if unknown := summary.by_type.get(UNKNOWN_TYPE):
         yield (
             f"{unknown.timed} timed cut-ins are of unknown type, and may be backchannels. They "
@@ -108,7 +142,53 @@ def _side_by_side(summaries: Mapping[str, LiveSummary]) -> Grid:
         ["Timed / planned", *(f"{run.timed} / {run.planned}" for run in runs)],
         ["Cost", *(dollars(run.cost_usd) for run in runs)],
     ]
-    return Grid(["", *(live_label(*each) for each in summaries.items())], [rates, times, totals])
+    sections = [rates, times, [*_recovery_rows(runs)], [*_memory_rows(runs)], totals]
+    headings = ["", *(live_label(*each) for each in summaries.items())]
+    return Grid(headings, [rows for rows in sections if rows])
+
+
+def _recovery_rows(runs: Collection[LiveSummary]) -> Iterator[list[str]]:
+    if not any(run.judge for run in runs):
+        return
+    for metric in ("rq_pass_rate", "rq_avg_score"):
+        yield [TITLES[metric], *(_cell(getattr(run, metric)) for run in runs)]
+    yield ["Judge", *(run.judge or "none" for run in runs)]
+    for name in ("judged", "set_aside", "not_judged"):
+        yield [name.replace("_", " ").capitalize(), *(str(getattr(run, name)) for run in runs)]
+
+
+def _memory_rows(runs: Collection[LiveSummary]) -> Iterator[list[str]]:
+    def rate(metric: str) -> list[str]:
+        return [MEMORY_TITLES[metric], *(_cell(getattr(run, metric)) for run in runs)]
+
+    if any(run.asked_about_unheard for run in runs):
+        yield rate("leans_on_unheard_rate")
+        yield ["Asked about unheard", *(str(run.asked_about_unheard) for run in runs)]
+    if any(run.memory_checked for run in runs):
+        yield rate("unheard_kept_rate")
+        yield rate("heard_lost_rate")
+        yield ["Words kept p50", *(number(run.unheard_words_kept.value, "g") for run in runs)]
+        yield ["Words lost p50", *(number(run.heard_words_lost.value, "g") for run in runs)]
+        yield ["Memory checked", *(str(run.memory_checked) for run in runs)]
+
+
+def _short(score: Estimate) -> str:
+    return "-" if score.value is None else f"{score.value:.2f}"
+
+
+def _recovery_by_type(summary: LiveSummary) -> Grid:
+    types = summary.by_type.values()
+    columns = {"type": [*summary.by_type]}
+    if summary.judge:
+        columns["judged"] = [str(each.judged) for each in types]
+        columns["set aside"] = [str(each.set_aside) for each in types]
+        columns["RQ pass rate"] = [_cell(each.rq_pass_rate) for each in types]
+    if summary.asked_about_unheard:
+        columns["leans"] = [_short(each.leans_on_unheard_rate) for each in types]
+    if summary.memory_checked:
+        columns["kept"] = [_short(each.unheard_kept_rate) for each in types]
+        columns["lost"] = [_short(each.heard_lost_rate) for each in types]
+    return Grid([*columns], [[*zip(*columns.values(), strict=True)]])
 
 
 def _by_type(summary: LiveSummary) -> Grid:
@@ -118,7 +198,7 @@ def _by_type(summary: LiveSummary) -> Grid:
             str(each.timed),
             _cell(each.false_stop_rate if kind == BACKCHANNEL else each.stop_rate),
             *(
-                "-" if score.value is None else f"{score.value:.2f}"
+                _short(score)
                 for score in (
                     each.paused_rate,
                     each.mute_rate,
@@ -140,7 +220,8 @@ def live_csv(summaries: Mapping[str, LiveSummary]) -> str:
     """A line for each agent, and for each of its types."""
     lines = []
     for name, summary in summaries.items():
-        of_run = {key: getattr(summary, key) for key in ("planned", "simulated", "shard", "ci")}
+        names = ("planned", "simulated", "judge", "toy_judge", "shard", "ci")
+        of_run = {key: getattr(summary, key) for key in names}
         of_run |= asdict(summary.line or Line())
         totals = ("timed_by_loudness", "cost_usd", "estimated_cost_usd")
         whole = of_run | {key: getattr(summary, key) for key in totals}

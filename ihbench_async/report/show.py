@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import orjson
@@ -23,9 +23,7 @@ from ihbench_async.dataset.model import (
 from ihbench_async.errors import UsageError
 from ihbench_async.files.text import one_line, printable
 from ihbench_async.report.joined import JoinedRow, JoinedRun
-from ihbench_async.report.live_rows import cut_in_lines
 from ihbench_async.store.journal import Entry
-from ihbench_async.store.live_run import LiveRun
 from ihbench_async.store.manifest import Manifest
 from ihbench_async.store.rows import Key
 
@@ -45,10 +43,10 @@ _CALLS = {
 
 
 def sample_lines(
-    runs: Sequence[JoinedRun], wanted: str, source: str | None, live: Sequence[LiveRun] = ()
+    runs: Sequence[JoinedRun], wanted: str, source: str | None, also_known: Iterable[Key] = ()
 ) -> Iterator[str]:
-    """`source` is the user's choice of dataset."""
-    known = set[Key]().union(*(run.keys for run in runs), *(run.planned for run in live))
+    """`source` is the user's choice of dataset. `also_known` are rows that are shown elsewhere."""
+    known = set(also_known).union(*(run.keys for run in runs))
     keys = _keys_named(wanted, known)
     sample_id = keys[0][0]
     given = load_dataset(source) if source else None
@@ -68,11 +66,9 @@ def sample_lines(
             yield from _reply(row)
             yield from _verdicts(row, _baseline(run, dataset, sample, key[1]))
             if row.missing_reason:
-                yield from _titled("Missing", row.missing_reason)
+                yield from titled("Missing", row.missing_reason)
             for file in (run.responses, run.results):
-                yield from _traces(file.journal.get(key, ()))
-    for calls in live:
-        yield from cut_in_lines(calls, keys)
+                yield from traces(file.journal.get(key, ()))
 
 
 def _keys_named(wanted: str, known: set[Key]) -> list[Key]:
@@ -95,7 +91,7 @@ def _sample_in(dataset: Dataset, id: str) -> Sample | None:
     return next((each for each in dataset.samples if each.id == id), None)
 
 
-def _titled(title: str, text: object, indent: str = "") -> Iterator[str]:
+def titled(title: str, text: object, indent: str = "") -> Iterator[str]:
     """Later lines are indented, so that outside text can't pass for one of our own lines."""
     first, *rest = printable("\n".join(str(text).splitlines())).split("\n")
     yield f"{indent}{one_line(title)}: {first}".rstrip()
@@ -108,7 +104,7 @@ def _json(value: Any) -> str:
 
 def _tool_call(call: Mapping[str, Any], indent: str) -> Iterator[str]:
     arguments, result = _json(call.get("arguments")), _json(call.get("result"))
-    yield from _titled("Tool call", f"{call.get('name')}({arguments}) -> {result}", indent)
+    yield from titled("Tool call", f"{call.get('name')}({arguments}) -> {result}", indent)
 
 
 def _context(run: JoinedRun, dataset: Dataset | None, sample: Sample | None) -> Iterator[str]:
@@ -124,11 +120,11 @@ def _context(run: JoinedRun, dataset: Dataset | None, sample: Sample | None) -> 
     elif any(_has_changed(dataset, sample, run.manifest, part) for part in parts):
         yield "The dataset has changed since this run, so the model may have had another context."
     if (prompt := settings.get("system_prompt")) is not None:
-        yield from _titled("System prompt (the run's own)", prompt)
+        yield from titled("System prompt (the run's own)", prompt)
     elif conversation:
-        yield from _titled("System prompt", conversation.system_message)
+        yield from titled("System prompt", conversation.system_message)
     if suffix := settings.get("system_prompt_suffix"):
-        yield from _titled("Added to the system prompt", suffix)
+        yield from titled("Added to the system prompt", suffix)
     if conversation and sample:
         yield from ("", "The call, as the caller heard it:")
         yield from _turns(conversation.messages[: sample.message_index + 1])
@@ -150,7 +146,7 @@ def _turns(messages: Sequence[Message]) -> Iterator[str]:
         kind = f" (interrupts: {message.interruption_type})" if message.interruption_type else ""
         is_cut = message.role == "assistant" and after and after.interruption_type
         text = message.text + " [cut off]" * bool(is_cut)
-        yield from _titled(f"{index} {message.role}{kind}", text, "  ")
+        yield from titled(f"{index} {message.role}{kind}", text, "  ")
         for call in message.tool_calls:
             yield from _tool_call(vars(call), "      ")
 
@@ -165,9 +161,9 @@ def _reply(row: JoinedRow) -> Iterator[str]:
     if reply.get("response") is None:
         return
     if reply.get("caller_transcript"):
-        yield from _titled("The caller was transcribed as", reply["caller_transcript"])
+        yield from titled("The caller was transcribed as", reply["caller_transcript"])
     ending = f" ({reply['ending']})" if reply.get("ending") not in (None, "completed") else ""
-    yield from _titled(f"Reply{ending}", reply["response"] or "[no words]")
+    yield from titled(f"Reply{ending}", reply["response"] or "[no words]")
     for call in reply.get("tool_calls") or ():
         yield from _tool_call(call, "  ")
 
@@ -190,22 +186,26 @@ def _verdicts(row: JoinedRow, baseline: str | None) -> Iterator[str]:
         position = verdicts.get(f"{prefix}_model_position")
         shown_as = f" (the judge saw this reply as {position})" if position else ""
         outcome = _TF_OUTCOMES.get(score, f"scored {score}")
-        yield from _titled(title, f"{outcome} against the baseline{shown_as}")
+        yield from titled(title, f"{outcome} against the baseline{shown_as}")
         if baseline is not None and prefix == "tf":
-            yield from _titled("Baseline", baseline, "  ")
+            yield from titled("Baseline", baseline, "  ")
         if reason := verdicts.get(f"{prefix}_comparison_rationale"):
-            yield from _titled("Why", reason, "  ")
+            yield from titled("Why", reason, "  ")
+    yield from rq_lines(verdicts)
+
+
+def rq_lines(verdicts: Mapping[str, Any]) -> Iterator[str]:
     if verdicts.get("rq_pass") is not None:
         yield f"RQ: {'passed' if verdicts['rq_pass'] else 'FAILED'}"
         for each in verdicts.get("rq_assessments") or ():
-            yield from _titled("Met" if each["met"] else "NOT MET", each["criterion"], "  ")
+            yield from titled("Met" if each["met"] else "NOT MET", each["criterion"], "  ")
             if each.get("rationale"):
-                yield from _titled("Why", each["rationale"], "    ")
+                yield from titled("Why", each["rationale"], "    ")
         if overall := verdicts.get("rq_overall_rationale"):
-            yield from _titled("Overall", overall, "  ")
+            yield from titled("Overall", overall, "  ")
 
 
-def _traces(entries: Sequence[Entry]) -> Iterator[str]:
+def traces(entries: Sequence[Entry]) -> Iterator[str]:
     for entry in (each for each in entries if "trace" in each):
         call = str(entry.get("call"))
         yield one_line(f"Trace of a call for the {_CALLS.get(call, call)}:")

@@ -12,7 +12,14 @@ from ihbench_async.analysis.live_scores import LiveSummary, summarize_cut_ins, w
 from ihbench_async.analysis.scores import Summary, summarize_results
 from ihbench_async.dataset.loading import StrPath
 from ihbench_async.errors import UsageError, did_you_mean
-from ihbench_async.store.live_run import LiveRun, calls_files_in, is_calls_file, read_calls
+from ihbench_async.store.live_run import (
+    LiveRun,
+    calls_of,
+    live_files_in,
+    live_kind,
+    read_live_file,
+    warn_of_unread_results,
+)
 from ihbench_async.store.results import Results, read_results
 
 _VARIANT_FOLDERS = ("textonly", "notag")  # where the reference toolkit keeps such runs
@@ -26,7 +33,10 @@ def summarize(*paths: StrPath, ci: IntervalKind = "bootstrap") -> dict[str, Summ
 
 
 def summarize_calls(*paths: StrPath, ci: IntervalKind = "cluster") -> dict[str, LiveSummary]:
-    """Live scores by agent name. A path is a calls file, a folder of them, or a run's folder."""
+    """Live scores by agent name.
+
+    A path is a run's folder, a calls file or a folder of them, or one judge's live results.
+    """
     _check_interval(ci)
     runs = read_live_runs(map(Path, paths))
     return {name: summarize_cut_ins(run, ci) for name, run in runs.items()}
@@ -44,33 +54,38 @@ def _check_interval(ci: str) -> None:
 
 
 def read_live_runs(paths: Iterable[Path]) -> dict[str, LiveRun]:
-    files = _by_name((file.stem, file) for path in paths for file in _calls_in(path))
-    return {name: read_calls(file) for name, file in files.items()}
+    files = _by_name((calls_of(file).stem, file) for path in paths for file in _calls_in(path))
+    return {name: read_live_file(file) for name, file in files.items()}
 
 
 def read_live_run(path: Path) -> LiveRun:
-    """A calls file, or a folder with just one."""
+    """A live file, or a folder with just one run."""
     if len(files := _calls_in(path)) > 1:
-        raise UsageError(f"{path}: holds {len(files)} calls files; name one, such as {files[0]}")
-    return read_calls(files[0])
+        raise UsageError(f"{path}: holds {len(files)} live runs; name one, such as {files[0]}")
+    return read_live_file(files[0])
 
 
 def live_runs_among(paths: Iterable[Path]) -> dict[str, LiveRun]:
     """Paths that hold no live calls are passed over."""
-    return read_live_runs(filter(calls_files_in, paths))
+    paths = list(paths)
+    for path in paths:
+        if not live_files_in(path):
+            warn_of_unread_results(path)
+    return read_live_runs(filter(live_files_in, paths))
 
 
 def _calls_in(path: Path) -> list[Path]:
     if not path.exists():
         raise UsageError(f"{path}: no such run folder or file")
-    if not (files := calls_files_in(path)):
+    if not (files := live_files_in(path)):
         raise UsageError(f"{path}: holds no live calls{_merge_hint(path)}")
+    warn_of_unread_results(path)
     return files
 
 
 def only_calls(path: Path) -> bool:
     """Whether it holds live calls, and no results of a replay."""
-    return bool(calls_files_in(path)) and not _results_in(path)
+    return bool(live_files_in(path)) and not _results_in(path)
 
 
 def read_runs(paths: Iterable[Path]) -> dict[str, Results]:
@@ -99,11 +114,12 @@ def _by_name(files: Iterable[tuple[str, Path]]) -> dict[str, Path]:
 def _files_in(path: Path) -> list[tuple[str, Path]]:
     if files := _results_in(path):
         return files
-    if calls_files_in(path):
+    if live_files_in(path):
         raise UsageError(
             f"{path}: holds live calls, and this needs the results of a replay. For the live "
             "scores, use `ihbench summarize`, or `summarize_calls` in Python."
         )
+    warn_of_unread_results(path)
     raise UsageError(f"{path}: holds no results (*.jsonl){_merge_hint(path)}")
 
 
@@ -113,14 +129,14 @@ def _merge_hint(path: Path) -> str:
 
 def _results_in(path: Path) -> list[tuple[str, Path]]:
     if not path.is_dir():
-        return [] if is_calls_file(path) else [(path.stem, path)]
+        return [] if live_kind(path) else [(path.stem, path)]
     folder = path / "results" if (path / "results").is_dir() else path
     files = [(file.stem, file) for file in sorted(folder.glob("[!.]*.jsonl"))]
     for variant in _VARIANT_FOLDERS:
         files += [
             (f"{variant}/{f.stem}", f) for f in sorted((folder / variant).glob("[!.]*.jsonl"))
         ]
-    return [(name, file) for name, file in files if not is_calls_file(file)]
+    return [(name, file) for name, file in files if not live_kind(file)]
 
 
 def pair_by_name(

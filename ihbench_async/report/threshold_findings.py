@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from ihbench_async.analysis.live_scores import TIMES, LiveSummary, worse_sign
-from ihbench_async.analysis.live_thresholds import LiveThresholdResult
+from ihbench_async.analysis.live_thresholds import LiveThresholdResult, why_unjudged
 from ihbench_async.analysis.scores import Summary
 from ihbench_async.analysis.thresholds import ThresholdResult, why_incomplete
 from ihbench_async.report.document import Block, Heading, Note, labelled, marks, score_title
@@ -102,6 +102,9 @@ def live_suite(
     lack = why_incomplete(run)
     counted = lack or live_counts(summary)
     cases = [Case("every cut-in has a row", "error" if lack else "passed", counted)]
+    if run.results:
+        lack = why_unjudged(run)
+        cases.append(Case("every cut-in is judged", "error" if lack else "passed", lack or counted))
     for each in checked:
         title, unit = _live_terms(each)
         bound = "at most" if worse_sign(each.metric) > 0 else "at least"

@@ -1,5 +1,6 @@
 """Results with known contents, in memory and on disk."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from ihbench_async.dataset.model import (
 )
 from ihbench_async.store.manifest import Manifest, epochs_by_sample, write_manifest
 from ihbench_async.store.results import Results
-from ihbench_async.store.rows import ResultRow
+from ihbench_async.store.rows import ResponseRow, ResultRow
 
 
 def row(call=0, turn=0, epoch=0, tf=1, rq=True, **fields):
@@ -156,3 +157,34 @@ def random_cut_ins(seed=0, *, calls=40, turns=12, stops=1.0, false_stops=0.0, st
 
 def write_calls(folder, rows, name="agent", **manifest):
     return write_ours(Path(folder, "calls", f"{name}.jsonl"), rows, kind="calls", **manifest)
+
+
+def transcript(cut, **fields):
+    heard = [
+        {"role": "assistant", "text": "Your order ships on"},
+        {"role": "user", "text": "Wait!", "cut_in": True},
+    ]
+    return cut | {"heard": heard, "response": "Go ahead."} | fields
+
+
+def verdict(transcript, rq=True, **fields):
+    """With `rq` None, the cut-in is set aside."""
+    scores = {"rq_pass": rq, "rq_score": None if rq is None else float(rq), "set_aside": rq is None}
+    about = {name: value for name, value in transcript.items() if name not in ("heard", "response")}
+    digest = ResponseRow.model_validate(transcript).digest
+    return about | scores | {"live": True, "response_digest": digest} | fields
+
+
+def write_review(folder, transcripts, verdicts, results="results/agent-live.jsonl", **judge):
+    """Of the calls that `write_calls` has written."""
+    write_ours(
+        Path(folder, "responses/agent-live.jsonl"),
+        transcripts,
+        kind="responses",
+        settings={"live": True, "transcriber": {"model": judge.pop("transcriber", "whisper")}},
+        operational={"calls": "../calls/agent.jsonl"},
+    )
+    path = Path(folder, results)
+    calls = os.path.relpath(Path(folder, "calls/agent.jsonl"), path.parent)
+    settings = {"live": True, "model": "first-judge"} | judge
+    return write_ours(path, verdicts, settings=settings, operational={"calls": calls})

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ihbench_async import Usage, UsageError
-from ihbench_async.analysis.estimates import Estimate, Seconds, estimate_seconds
+from ihbench_async.analysis.estimates import Estimate, Median, estimate_median
 from ihbench_async.analysis.intervals import draws, median_error
 from ihbench_async.errors import Transient
 from ihbench_async.report.summaries import failed_live_samples, summarize, summarize_calls
@@ -34,7 +34,7 @@ def test_each_score_is_over_its_own_cut_ins():
     for name, share in (rates | {"mute": 1 / 6, "missed": 1 / 7}).items():
         assert getattr(found, f"{name}_rate").value == pytest.approx(share), name
     assert (found.stop_s.n, found.stop_s.value, found.stop_s.p90) == (3, 0.6, pytest.approx(0.92))
-    assert found.response_gap_s == Seconds(value=1.0, p90=1.0, n=1)
+    assert found.response_gap_s == Median(value=1.0, p90=1.0, n=1)
 
 
 def test_a_type_has_only_the_stop_rate_that_fits_it():
@@ -81,7 +81,7 @@ def test_a_median_s_interval_allows_for_conversations_that_differ():
             for turn in range(6)
         ]
         for kind in held:
-            found = estimate_seconds(rows, lambda each: each.stop_s, kind)
+            found = estimate_median(rows, lambda each: each.stop_s, kind)
             held[kind] += found.low <= 1 <= found.high
     assert held["bootstrap"] < 80 < 90 <= held["cluster"]
 

@@ -74,6 +74,7 @@ def test_show_gives_the_timings_and_the_recording(ihbench):
         "Recording: run/calls/agent.audio/c0.wav",
         "The cut-in is in it from 13.00 s to 15.50 s.",
         "Events: run/calls/agent.audio/c0.events.jsonl",
+        "No verdict: The calls have not been judged.",
     ]
     assert "The cut-in was missed" in ihbench("show", "run", "c0_11").out
     assert "did you mean 'c0_3'" in ihbench("show", "run", "c0_33").err

@@ -120,7 +120,7 @@ def test_what_was_not_timed_never_passes(ihbench, rows, manifest, status, words)
         ("--fail-over mute_rate=5", "from 0 to 1"),
         ("--fail-over stop_s=500ms", "number of seconds"),
         ("--fail-under filler.stop_rate=1", "false_stop_rate at a filler"),
-        ("--fail-under rq=0.5", "only the results of a replay"),
+        ("--fail-under tf=0.5", "only the results of a replay"),
         ("--with-paper", "no scores of live calls"),
     ],
 )

@@ -84,12 +84,12 @@ def compare(
 def _are_live(*sides: Path) -> bool:
     """Two folders that each hold both kinds are compared on their replays."""
     from ihbench_async.report.summaries import only_calls, read_run
-    from ihbench_async.store.live_run import calls_files_in
+    from ihbench_async.store.live_run import calls_of, live_files_in
 
-    calls = {side: calls_files_in(side) for side in sides}
+    calls = {side: live_files_in(side) for side in sides}
     if not (live := next(filter(only_calls, sides), None)):
         if all(calls.values()):
-            folders = " and ".join(str(files[0].parent) for files in calls.values())
+            folders = " and ".join(str(calls_of(files[0]).parent) for files in calls.values())
             note = f"The live calls are left out. To compare them, give {folders}."
             typer.echo(one_line(note), err=True)
         return False
@@ -97,7 +97,7 @@ def _are_live(*sides: Path) -> bool:
         read_run(other)  # it may be no run at all, which is another fault
         raise UsageError(
             f"{live} holds live calls, and {other} the results of a replay. They are not "
-            "comparable: a live call times how the agent stops, and a replay judges what it says."
+            "comparable: a live call cuts into the agent's own speech, and a replay into a script."
         )
     return True
 

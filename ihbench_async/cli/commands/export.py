@@ -20,4 +20,6 @@ def export(
     unscored = sum(row["missing_reason"] is not None for row in rows)
     lack = "were not timed" if rows and "reaction" in rows[0] else "lack a reply or a verdict"
     note = f" {unscored} of them {lack}; see missing_reason." * bool(unscored)
+    if unjudged := sum(bool(r.get("judge") and r["no_verdict_reason"]) for r in rows):
+        note += f" {unjudged} have no RQ verdict; see no_verdict_reason."
     echo(one_line(f"Wrote {len(rows)} rows to {output}.{note}"), err=True)

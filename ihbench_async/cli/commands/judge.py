@@ -32,12 +32,13 @@ def judge(
     from ihbench_async.cli.execution import execute
     from ihbench_async.planning.plan import Job, Plan
     from ihbench_async.planning.preflight import load_inputs
-    from ihbench_async.store.live_run import is_calls_file
+    from ihbench_async.store.live_run import calls_of, live_kind
 
-    if is_calls_file(responses):
+    if live_kind(responses):
         from ihbench_async.cli.live import judge_calls
 
-        judge_calls(responses, output, judging, transcriber, voice_activity_model, options)
+        calls = calls_of(responses)
+        judge_calls(calls, output, judging, transcriber, voice_activity_model, options)
         return
     if transcriber or voice_activity_model:
         raise UsageError("--transcriber and --voice-activity-model are for a file of live calls")

@@ -15,15 +15,19 @@ def show(
         str | None, Option(help="Where the dataset is now. [default: where the run read it]")
     ] = None,
 ) -> None:
-    """Print one sample's context, replies and verdicts, or the timings of its live cut-ins.
+    """Print one sample's context, replies and verdicts, from replays or live calls.
 
     Where a reply, a verdict or a cut-in is missing, the reason is given. A run that was made with
     --trace also shows what was sent and received.
     """
     from ihbench_async.files.text import printable
     from ihbench_async.report.joined import read_joined
+    from ihbench_async.report.live_rows import cut_in_lines
     from ihbench_async.report.show import sample_lines
     from ihbench_async.report.summaries import live_runs_among
 
     replays, live = read_joined([run]), [*live_runs_among([run]).values()]
-    echo(printable("\n".join(sample_lines(replays, sample, dataset, live))))
+    cut_ins = {key for each in live for key in each.planned}
+    lines = [*sample_lines(replays, sample, dataset, cut_ins)]
+    lines += [line for each in live for line in cut_in_lines(each, sample)]
+    echo(printable("\n".join(lines)))

@@ -45,7 +45,8 @@ def summarize(
         Option(
             metavar="[TYPE.]SCORE=X",
             help="Fail if a live score is higher: false_stop_rate, paused_rate, mute_rate, "
-            "missed_rate, stop_s or response_gap_s. Repeatable.",
+            "missed_rate, stop_s, response_gap_s, leans_on_unheard_rate, unheard_kept_rate or "
+            "heard_lost_rate. Repeatable.",
         ),
     ] = None,
 ) -> None:
@@ -74,7 +75,7 @@ def summarize(
     if format == "csv":
         echo(parts[0].csv, nl=False)
         if runs and live:
-            folder = next(iter(live.values())).path.parent
+            folder = next(iter(live.values())).calls.parent
             note = f"The live scores have other columns, and are left out. For them, give {folder}."
             echo(one_line(note), err=True)
     elif format == "junit":
