@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from ihbench_async.errors import StorageError, UsageError
 from ihbench_async.store.changes import changed_settings
+from ihbench_async.store.live_run import results_path, transcripts_path
 from ihbench_async.store.manifest import Manifest, epochs_by_sample, other_parts
 from ihbench_async.store.resume import StoredRun, judges, replies_in, resume
 from ihbench_async.store.rows import Key
@@ -38,7 +39,7 @@ def merge(target: Path) -> list[Merged]:
         paths = [p for p in paths if p.parent.name != "results" or not _only_transcribed(p, target)]
         called = target.glob(f"shards/*-of-*/calls/*{_MANIFEST}")
         for name in sorted({path.name.removesuffix(_MANIFEST) for path in called}):
-            paths.append(target / "calls" / f"{name}.jsonl")
+            paths.insert(0, target / "calls" / f"{name}.jsonl")
         if not paths:
             raise UsageError(f"{target}: holds no shards")
     decided: list[tuple[StoredRun, Merged]] = []
@@ -47,7 +48,9 @@ def merge(target: Path) -> list[Merged]:
             shards = _shards_of(path)
             locks.enter_context(locked(path))
             is_results = path.parent == target / "results"
-            decided.append(_join(path, shards, decided[-1][0] if is_results else None))
+            responses = decided[-1][0] if is_results else None
+            cut_ins = _timed_cut_ins(path, [stored for stored, _ in decided])
+            decided.append(_join(path, shards, responses, cut_ins))
         for stored, _ in decided:  # only now that nothing has been refused
             RunFile(stored, _raise).close()
     return [merged for _, merged in decided]
@@ -56,6 +59,18 @@ def merge(target: Path) -> list[Merged]:
 def _only_transcribed(results: Path, run: Path) -> bool:
     transcripts = other_parts(run / "responses" / results.name).values()
     return not other_parts(results) and all(each.settings.get("live") for each in transcripts)
+
+
+def _timed_cut_ins(path: Path, joined: Sequence[StoredRun]) -> set[Key]:
+    """The rows that are due in `path`, if it holds the transcripts or verdicts of live calls."""
+    return {
+        key
+        for calls in joined
+        if calls.manifest.kind == "calls"
+        and path in (transcripts_path(calls.path), results_path(calls.path))
+        for key, row in calls.rows.items()
+        if row["reaction"] != "missed"
+    }
 
 
 def _shards_of(path: Path) -> list[Manifest]:
@@ -76,7 +91,7 @@ def _shards_of(path: Path) -> list[Manifest]:
 
 
 def _join(
-    path: Path, shards: list[Manifest], responses: StoredRun | None
+    path: Path, shards: list[Manifest], responses: StoredRun | None, cut_ins: set[Key]
 ) -> tuple[StoredRun, Merged]:
     replies = replies_in(responses) if responses else None
     plans = [plan for each in shards for plan in (each.plan, each.plan_of_all_shards or {})]
@@ -91,7 +106,7 @@ def _join(
     done = {
         key for key, row in stored.rows.items() if replies is None or judges(row, replies.get(key))
     }
-    gaps = sorted(planned - done)
+    gaps = sorted((planned | cut_ins) - done)
     names = {str(each.operational.get("shard", "0/1")) for each in shards}
     return stored, Merged(path, len(done), gaps, _absent(names) if gaps else [])
 

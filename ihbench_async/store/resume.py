@@ -83,7 +83,8 @@ def resume(
     others = {each: its for each, its in others.items() if its.kind == manifest.kind}
     own = _read_own(path, manifest, others.values(), companions, overwrite=overwrite)
     if samples is None:
-        manifests = [manifest, *([] if shard_folder(path) else others.values())]
+        shards = {} if shard_folder(path) else others
+        manifests = [manifest, *shards.values(), *_manifests_of_calls(shards)]
         samples = {
             id for each in [*manifests, *([own.manifest] if own else [])] for id in each.plan
         }
@@ -134,6 +135,12 @@ def replies_in(responses: StoredRun) -> dict[Key, ResponseRow]:
 
 def steps_in(manifests: Iterable[Manifest]) -> list[str]:
     return [*dict.fromkeys(step for each in manifests for step in each.stepped_down or ())]
+
+
+def _manifests_of_calls(files: Mapping[Path, Manifest]) -> Iterable[Manifest]:
+    """Live transcripts and verdicts have no plan of their own. They follow that of their calls."""
+    links = ((path.parent, manifest.operational.get("calls")) for path, manifest in files.items())
+    return filter(None, (read_manifest(folder / calls) for folder, calls in links if calls))
 
 
 def _with(run: StoredRun, **manifest_fields: Any) -> StoredRun:
