@@ -73,10 +73,10 @@ class View:
         # Heads that share keys become further rows, so that the keys need not be repeated.
         stacked = query.reshape(1, len(keys), -1, size)
         mask = self._mask(window, heads // len(keys), query)
-        progress_and_ctrl_c = torch.nn.functional.scaled_dot_product_attention(
+        attended = torch.nn.functional.scaled_dot_product_attention(
             stacked, keys[None], values[None], attn_mask=mask, scale=scale
         )
-        return progress_and_ctrl_c.reshape(1, heads, tokens, -1).transpose(1, 2).contiguous()
+        return attended.reshape(1, heads, tokens, -1).transpose(1, 2).contiguous()
 
     def _mask(self, window: int | None, repeats: int, like: Tensor) -> Tensor:
         kind = (window, repeats, like.device, like.dtype)
