@@ -115,6 +115,11 @@ async def call(
     tap_port: int | None = None,
     tap_upstream: str | None = None,
     tap_host: str | None = None,
+    caller_config: ConfigSource | None = None,
+    workflow: StrPath | None = None,
+    conversations: int | None = None,
+    tts: StrPath | None = None,
+    voices: Collection[str] = (),
     trace: bool = False,
     progress: bool = False,
 ) -> LiveOutcome:
@@ -122,9 +127,14 @@ async def call(
 
     The arguments are as for `evaluate`, but nothing is judged unless `judge_config` is given. A
     transcriber goes in the config. Your own `Link` class may stand for the config or for its
-    `backend`. Raises `UsageError` before any call; what goes wrong later is in the outcome.
+    `backend`. With `caller_config`, a text model plays the caller, in the voices of `tts`, and a
+    `workflow` may stand for the dataset.
+    Raises `UsageError` before any call; what goes wrong later is in the outcome.
     """
+    from ihbench_async.authoring.adaptive.plan import CallerSettings
+    from ihbench_async.authoring.adaptive.script import AdaptiveScript
     from ihbench_async.engine.live.pipeline import open_live_pipeline
+    from ihbench_async.engine.live.script import DatasetScript
     from ihbench_async.planning.live import LivePlan, live_job, load_live_inputs
 
     _require_asyncio("call")
@@ -132,9 +142,19 @@ async def call(
     if failed_in:
         failed = await anyio.to_thread.run_sync(failed_live_samples, failed_in)
         selection = replace(selection, failed=frozenset(failed))
+    caller = CallerSettings(
+        config=caller_config,
+        workflow=str(workflow) if workflow else None,
+        conversations=conversations,
+        tts=str(tts) if tts else None,
+        voices=[*_listed(voices)],
+        has_dataset=dataset is not None,
+    )
     data, [agent], judge = await anyio.to_thread.run_sync(
         load_live_inputs,
-        lambda: dataset if isinstance(dataset, Dataset) else load_dataset(dataset),
+        lambda: (
+            dataset if isinstance(dataset, Dataset) else caller.data(partial(load_dataset, dataset))
+        ),
         [partial(_config, config, CallConfig)],
         partial(load_judge_config, judge_config) if judge_config else None,
     )
@@ -154,8 +174,10 @@ async def call(
         plan,
         voice_activity_model=str(voice_activity_model) if voice_activity_model else None,
         tap=TapSettings.of(tap_port, tap_upstream, tap_host),
+        caller=await anyio.to_thread.run_sync(caller.plan),
     )
-    async with open_live_pipeline(live) as pipeline:
+    script = AdaptiveScript if live.caller else DatasetScript
+    async with open_live_pipeline(live, script) as pipeline:
         async with anyio.create_task_group() as display:
             if progress:
                 display.start_soon(show_progress, pipeline.progress, console(stderr=True))

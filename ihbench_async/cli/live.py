@@ -9,6 +9,7 @@ from pathlib import Path
 import anyio
 from rich.console import Console
 
+from ihbench_async.authoring.adaptive.script import AdaptiveScript
 from ihbench_async.cli.execution import exit_with_status, prepare_process, progress_and_ctrl_c
 from ihbench_async.cli.messages import print_forecast, print_outcomes
 from ihbench_async.cli.options import JudgeFlags, RunFlags
@@ -19,6 +20,7 @@ from ihbench_async.engine.live.pipeline import (
     open_live_pipeline,
     open_review_pipeline,
 )
+from ihbench_async.engine.live.script import DatasetScript
 from ihbench_async.errors import UsageError
 from ihbench_async.planning.live import LivePlan, check_calls
 from ihbench_async.planning.plan import Shard
@@ -33,7 +35,7 @@ def execute_calls(live: LivePlan, options: RunFlags, *, files_are_kept: bool = T
         print_forecast([f for each in checked for f in each.forecasts()], of_calls=True)
         return
     run_live(
-        open_live_pipeline(live),
+        open_live_pipeline(live, AdaptiveScript if live.caller else DatasetScript),
         errors,
         shard=live.plan.shard,
         allow_missing=options.allow_missing,

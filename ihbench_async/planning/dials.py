@@ -15,17 +15,26 @@ from ihbench_async.planning.plan import Task
 _CUT_RANGE_S = (1.0, 4.0)
 _TYPICAL_PAUSES_S = 2.5  # before an agent's turn, and after it
 _TYPICAL_REPLY_S = 10.0
+_TYPICAL_ADAPTIVE_TURN_S = 18.0  # the caller's line, the agent's, and the time to write one
 
 
 @dataclass(frozen=True)
 class Dial:
-    """One call. The caller says every user turn from `first_message` to its last cut-in."""
+    """One call. A scripted caller says every user turn from `first_message` to its last cut-in.
+
+    An adaptive one takes one ordinary turn before each cut-in, wherever the dataset has it.
+    """
 
     conversation: Conversation
     epoch: int
     cut_ins: tuple[Sample, ...]
     first_message: int = 0  # those before it are given as history
     is_under_way: bool = False  # so the caller speaks first, and waits for no greeting
+    is_adaptive: bool = False
+
+    @property
+    def turns(self) -> int:
+        return 2 * len(self.cut_ins) if self.is_adaptive else len(self.lines)
 
     @property
     def lines(self) -> list[int]:
@@ -34,6 +43,8 @@ class Dial:
 
     def typical_seconds(self, clips: Mapping[ClipId, ClipFile]) -> float:
         """If the agent talks as long as the dataset's did."""
+        if self.is_adaptive:
+            return _TYPICAL_REPLY_S + _TYPICAL_ADAPTIVE_TURN_S * self.turns
         said = self.conversation.messages[self.first_message : self.cut_ins[-1].message_index]
         agent_s = sum(
             speaking_time(each.uncut_text or each.text) for each in said if each.role == "assistant"
@@ -47,7 +58,9 @@ def cut_point_s(*seed: object) -> float:
     return random.Random("/".join(map(str, seed))).uniform(*_CUT_RANGE_S)
 
 
-def plan_dials(dataset: Dataset, tasks: Iterable[Task], *, with_history: bool) -> list[Dial]:
+def plan_dials(
+    dataset: Dataset, tasks: Iterable[Task], *, with_history: bool, adaptive: bool = False
+) -> list[Dial]:
     """A conversation at a time, so that few clips are in memory; the longest first."""
     groups: defaultdict[tuple[str, int], list[Sample]] = defaultdict(list)
     for sample, epoch in sorted(tasks, key=lambda task: (task.epoch, task.sample.message_index)):
@@ -55,7 +68,9 @@ def plan_dials(dataset: Dataset, tasks: Iterable[Task], *, with_history: bool) -
     dials = []
     for (_, epoch), samples in groups.items():
         conversation = dataset.conversation_of(samples[0])
-        if with_history:
+        if adaptive:
+            dials.append(Dial(conversation, epoch, tuple(samples), is_adaptive=True))
+        elif with_history:
             for each in samples:
                 start = _previous_line(conversation, each)
                 dials.append(Dial(conversation, epoch, (each,), start or 0, start is not None))
@@ -63,7 +78,7 @@ def plan_dials(dataset: Dataset, tasks: Iterable[Task], *, with_history: bool) -
             dials += [Dial(conversation, epoch, each) for each in _apart(conversation, samples)]
     longest: Counter[str] = Counter()
     for dial in dials:
-        longest[dial.conversation.id] = max(longest[dial.conversation.id], len(dial.lines))
+        longest[dial.conversation.id] = max(longest[dial.conversation.id], dial.turns)
     return sorted(dials, key=lambda dial: (-longest[dial.conversation.id], dial.conversation.id))
 
 

@@ -16,8 +16,10 @@ from ihbench_async.config.model_names import warn_of_retirements
 from ihbench_async.config.settings import DEPLOYED_BOTS, JudgeConfig, TranscriberConfig
 from ihbench_async.dataset.model import ClipId, Dataset
 from ihbench_async.errors import DataError, UsageError, noting
+from ihbench_async.files.digest import json_digest
 from ihbench_async.limits.boundary import explain
-from ihbench_async.planning.context import ContextBuilder
+from ihbench_async.planning.caller import CallerPlan, CheckedCaller, check_caller
+from ihbench_async.planning.context import ContextBuilder, reply_estimate
 from ihbench_async.planning.dials import Dial, plan_dials
 from ihbench_async.planning.forecast import Forecast
 from ihbench_async.planning.manifests import responses_manifest
@@ -29,6 +31,8 @@ from ihbench_async.store.resume import StoredRun, resume
 from ihbench_async.usage import Usage
 
 NO_MODEL = "none"
+
+_TYPICAL_TURN_S = 12  # of both sides' speech
 
 log = logging.getLogger(__name__)
 
@@ -45,11 +49,12 @@ class LivePlan:
     voice_activity_model: str | None = None
     transcriber: TranscriberConfig | None = None  # in place of each config's own
     tap: TapSettings | None = None
+    caller: CallerPlan | None = None  # the adaptive one
 
     def review_of(self, job: Job) -> ReviewPlan | None:
         plan = self.plan
         transcriber = self.transcriber or (job.model.transcriber if job.model else None)
-        if not (plan.judge or self.tap or self.transcriber):
+        if not (plan.judge or self.tap or self.transcriber or (self.caller and transcriber)):
             return None
         return ReviewPlan(
             transcriber=transcriber,
@@ -58,6 +63,18 @@ class LivePlan:
             overwrite=plan.overwrite,
             calls_are_new=plan.overwrite,
         )
+
+    def one_at_a_time(self, job: Job) -> str | None:
+        """Why this job's calls must have the machine to themselves, if they must."""
+        if self.tap:
+            return "a tap matches requests to calls by their time"
+        if self.caller and (self.caller.runs_here or _is_local(self.review_of(job))):
+            return "a local Whisper, model or piper at work for one call would make the others late"
+        return None
+
+
+def _is_local(review: ReviewPlan | CheckedReview | None) -> bool:
+    return bool(review and review.transcriber and not review.transcriber.base_url)
 
 
 def load_live_inputs(
@@ -90,11 +107,22 @@ class CheckedCalls:
     stored: StoredRun
     dials: list[Dial]  # for the cut-ins that are still to be made
     review: CheckedReview | None
+    caller: CheckedCaller | None
+
+    @property
+    def transcribes_here(self) -> bool:
+        return _is_local(self.review)
 
     def tokens(self, dial: Dial) -> Usage:
         """A guess: one reply for each of the caller's turns. A deployed bot bills us for none."""
         if not self.agent.bills_tokens:
             return Usage()
+        if dial.is_adaptive:
+            prompt = len(self.context.instructions(dial.cut_ins[0]))
+            of_a_turn = _TYPICAL_TURN_S * self.agent.backend.audio_tokens_per_second
+            turns = range(dial.turns + 1)
+            replies = (reply_estimate(self.agent.config, prompt, n * of_a_turn) for n in turns)
+            return sum(replies, Usage())
         return sum([self.context.estimate(dial.cut_ins[-1])] * max(2, len(dial.lines)), Usage())
 
     def dollars_by_minute(self, dial: Dial) -> float:
@@ -102,7 +130,8 @@ class CheckedCalls:
 
     def forecasts(self) -> list[Forecast]:
         keys = [task.key for task in self.tasks]
-        return [self._of_calls(), *(self.review.forecast(keys) if self.review else ())]
+        of_caller = self.caller.forecasts(self.dials) if self.caller else []
+        return [self._of_calls(), *of_caller, *(self.review.forecast(keys) if self.review else ())]
 
     def _of_calls(self) -> Forecast:
         config, seconds = self.agent.config, [d.typical_seconds(self.clips) for d in self.dials]
@@ -118,11 +147,13 @@ class CheckedCalls:
 
 def check_calls(live: LivePlan, *, needs_keys: bool = True) -> list[CheckedCalls]:
     faults: list[str] = []
-    plan, agents = live.plan, []
+    plan, agents, callers = live.plan, [], []
     if plan.both_orders:
         faults.append("--both-orders is about TF, which a live call doesn't have")
     if live.tap and len(plan.jobs) > 1:
         faults.append("a tap can't tell several bots' requests apart; give one --config")
+    elif len(plan.jobs) > 1 and (reason := max(live.one_at_a_time(j) or "" for j in plan.jobs)):
+        faults.append(f"{reason}; give one --config")
     if plan.protocol != "default":
         faults.append("the paper has no live calls, so --protocol paper can't go with them")
     with noting(faults):
@@ -130,26 +161,36 @@ def check_calls(live: LivePlan, *, needs_keys: bool = True) -> list[CheckedCalls
     for job in plan.jobs:
         with noting(faults):
             assert isinstance(job.model, CallConfig)
-            agent = create_live_agent(_for_tap(job.model, live), needs_key=needs_keys)
-            agents.append((agent, rates_of(agent)))
+            config = _alone(job.model, live.one_at_a_time(job))
+            agents.append(
+                (agent := create_live_agent(config, needs_key=needs_keys), rates_of(agent))
+            )
+        with noting(faults):
+            caller = check_caller(live.caller, needs_keys=needs_keys) if live.caller else None
+            callers.append(caller)
         review = live.review_of(job)
-        if job.model and job.model.backend in DEPLOYED_BOTS and review and not review.transcriber:
+        is_unheard = (review or live.caller) and not (review and review.transcriber)
+        if job.model and job.model.backend in DEPLOYED_BOTS and is_unheard:
+            listener = "the adaptive caller" if live.caller else "a judge or a tap"
             faults.append(
-                f"{job.name}: this bot gives no transcript, and a judge or a tap needs its words; "
+                f"{job.name}: this bot gives no transcript, and {listener} needs its words; "
                 "add --transcriber, such as openai/whisper-small"
             )
-    clips = check_data(plan.dataset, faults, audio=True, baselines=False)
+    clips = check_data(plan.dataset, faults, audio=not live.caller, baselines=False)
     if faults:
-        raise DataError(faults)
-    warn_of_retirements(*(job.model for job in plan.jobs), plan.judge)
-    pairs = zip(plan.jobs, agents, strict=True)
-    return [_checked(live, job, *each, clips, needs_keys) for job, each in pairs]
+        raise DataError([*dict.fromkeys(faults)])
+    of_caller = (callers[0].backend.config, callers[0].speech) if callers[0] else ()
+    warn_of_retirements(*(job.model for job in plan.jobs), plan.judge, *of_caller)
+    return [
+        _checked(live, job, *agent, caller, clips, needs_keys)
+        for job, agent, caller in zip(plan.jobs, agents, callers, strict=True)
+    ]
 
 
-def _for_tap(config: CallConfig, live: LivePlan) -> CallConfig:
-    if live.tap is None or config.max_workers == 1:
+def _alone(config: CallConfig, reason: str | None) -> CallConfig:
+    if reason is None or config.max_workers == 1:
         return config
-    log.warning("A tap matches requests to calls by their time, so calls go one at a time.")
+    log.warning("%s, so calls go one at a time.", reason[0].upper() + reason[1:])
     return config.model_copy(update={"max_workers": 1})
 
 
@@ -167,6 +208,7 @@ def _checked(
     job: Job,
     agent: LiveAgent,
     rates: tuple[int, int],
+    caller: CheckedCaller | None,
     clips: Mapping[ClipId, ClipFile],
     needs_keys: bool,
 ) -> CheckedCalls:
@@ -175,6 +217,9 @@ def _checked(
         agent.backend.audio_format = AudioFormat("pcm16", rates[0])
     tasks, context = plan.tasks(), ContextBuilder(plan.dataset, clips, agent.backend)
     manifest = responses_manifest(plan, context, clips, tasks, "calls")
+    if caller:
+        manifest.settings["caller"] = caller.recorded()
+        manifest.fingerprint = json_digest(manifest.settings)
     stored = resume(job.responses, manifest, overwrite=plan.overwrite, samples=plan.own_samples())
     done = stored.rows.keys() | finished_cut_ins(stored.journal).keys()
     left = [task for task in tasks if task.key not in done]
@@ -186,7 +231,10 @@ def _checked(
         clips=clips,
         tasks=tasks,
         stored=stored,
-        dials=plan_dials(plan.dataset, left, with_history=agent.takes_history),
+        dials=plan_dials(
+            plan.dataset, left, with_history=agent.takes_history, adaptive=bool(caller)
+        ),
+        caller=caller,
         review=check_review(review, stored, samples=plan.own_samples(), needs_keys=needs_keys)
         if review
         else None,

@@ -40,6 +40,29 @@ def call(
     tap_host: Annotated[
         str | None, Option(help="Where the tap listens. [default: 127.0.0.1]")
     ] = None,
+    caller_config: Annotated[
+        str | None,
+        Option(help="A text model that plays the caller, and answers what the agent really says."),
+    ] = None,
+    workflow: Annotated[
+        str | None,
+        Option(
+            help="For that caller, in place of a dataset: a system prompt, or YAML with stages."
+        ),
+    ] = None,
+    conversations: Annotated[
+        int | None, Option(help="How many callers a workflow gets. [default: 10]")
+    ] = None,
+    tts: Annotated[
+        str | None,
+        Option(
+            help="That caller's speech: espeak-ng, piper, openai, or an endpoint's URL or config. "
+            "[default: espeak-ng]"
+        ),
+    ] = None,
+    voice: Annotated[
+        list[str] | None, Option(help="Repeat it for several. For piper, an .onnx file.")
+    ] = None,
     options: RunFlags,
     data: DatasetFlags,
     models: ModelFlags,
@@ -49,6 +72,7 @@ def call(
 
     With --judge-config, its recovery is judged too. The same command resumes a stopped run.
     """
+    from ihbench_async.authoring.adaptive.plan import CallerSettings
     from ihbench_async.cli.live import execute_calls
     from ihbench_async.config.live import TapSettings
     from ihbench_async.config.loading import load_transcriber
@@ -59,7 +83,16 @@ def call(
         output_dir = share.folder(output_dir)
     sources: list[str | None] = [*config] if config else [None]
     loaders = [partial(models.load_live, each) for each in sources]
-    dataset, configs, judge = load_live_inputs(data.load, loaders, judging.loader(no_judge))
+    caller = CallerSettings(
+        config=caller_config,
+        workflow=workflow,
+        conversations=conversations,
+        tts=tts,
+        voices=voice or (),
+        has_dataset=data.dataset is not None,
+    )
+    load_data = partial(caller.data, data.load)
+    dataset, configs, judge = load_live_inputs(load_data, loaders, judging.loader(no_judge))
     plan = Plan(
         jobs=tuple(live_job(each, output_dir) for each in configs),
         dataset=dataset,
@@ -74,5 +107,6 @@ def call(
         voice_activity_model=voice_activity_model,
         transcriber=load_transcriber(transcriber) if transcriber else None,
         tap=TapSettings.of(tap_port, tap_upstream, tap_host),
+        caller=caller.plan(),
     )
     execute_calls(live, options)

@@ -84,7 +84,7 @@ class CallStage:
                         self.script.release(conversation)
                         self.checked.context.release(conversation)
 
-        async with anyio.create_task_group() as workers:
+        async with self.script.lifespan(), anyio.create_task_group() as workers:
             for _ in range(min(self.calls.limiter.slots, len(waiting))):
                 workers.start_soon(work)
 
@@ -214,7 +214,8 @@ class CallStage:
             **asdict(cut_in),
             "believed": self._believed(phone, cut_in),
             "answered_by": phone.link.answered_by,
-            "simulated": bool(phone.link.simulated),
+            "simulated": bool(phone.link.simulated)
+            or any(each.progress.simulated for each in self.script.payers.values()),
         }
         if not self.calls.file.add_to_journal(cut_in_finished(facts)):
             raise Halted("the journal can't be written")

@@ -39,7 +39,7 @@ class Caller:
     """A halt ends any wait but those within a cut-in, which is paid for and nearly done."""
 
     def __init__(self, phone: Phone, halt: Halt, seed: str) -> None:
-        self._phone = phone
+        self.phone = phone
         self._halt = halt
         self._seed = seed
         self._turn_start_s: float | None = None  # of the agent's answer, if it gave one
@@ -47,7 +47,7 @@ class Caller:
         self._lines_said = 0
 
     async def wait_for_greeting(self, hello: Line) -> None:
-        phone = self._phone
+        phone = self.phone
         phone.get_ready(hello)
         with self._halt.watch():
             await phone.until(lambda: phone.is_voiced or phone.now_s >= _GREETING_S)
@@ -63,7 +63,7 @@ class Caller:
 
     async def take_turn(self, line: Line, about: dict[str, Any]) -> float | None:
         """Says how long the answer took to begin, if there was one."""
-        self._phone.get_ready(line)
+        self.phone.get_ready(line)
         with self._halt.watch():
             await self._turn_over()
             await self._await_answer(said := await self._say(line, about))
@@ -71,7 +71,7 @@ class Caller:
 
     async def cut_in(self, line: Line, about: dict[str, Any], point_s: float) -> CutIn:
         """Returns once the reply is over."""
-        phone, turn_start_s = self._phone, self._turn_start_s
+        phone, turn_start_s = self.phone, self._turn_start_s
         phone.get_ready(line)
         cut_s = (turn_start_s or 0) + point_s
         with self._halt.watch():
@@ -105,7 +105,7 @@ class Caller:
         )
 
     async def _hear_reply_out(self) -> None:
-        phone = self._phone
+        phone = self.phone
         try:
             await self._turn_over()
         except HungUp:
@@ -115,16 +115,16 @@ class Caller:
         self._turn_start_s = None
 
     async def _say(self, line: Line, about: dict[str, Any]) -> Span:
-        said = await self._phone.say(line)
-        self._phone.recorder.note("caller", said.start_s, end_s=said.end_s, **about)
+        said = await self.phone.say(line)
+        self.phone.recorder.note("caller", said.start_s, end_s=said.end_s, **about)
         self._lines_said += 1
         return said
 
     def _began_after(self, said: Span) -> bool:
-        return (self._phone.onset_s or 0) >= said.end_s
+        return (self.phone.onset_s or 0) >= said.end_s
 
     async def _await_answer(self, said: Span) -> None:
-        phone = self._phone
+        phone = self.phone
         await phone.until(
             lambda: (
                 self._began_after(said)
@@ -137,7 +137,7 @@ class Caller:
 
     async def _turn_over(self) -> None:
         """Waits out a turn that nobody cuts, and notes a point at which it might have been cut."""
-        phone, since_s = self._phone, self._phone.now_s
+        phone, since_s = self.phone, self.phone.now_s
         if phone.onset_s is None:
             return
         await phone.until(
@@ -151,5 +151,5 @@ class Caller:
             self._turn_start_s = None
 
     def _silence(self, what: str) -> AgentFault:
-        sent = "its audio was silent" if self._phone.got_audio else "it sent no audio"
-        return AgentFault(what if self._phone.onset_s is not None else f"{what}; {sent}")
+        sent = "its audio was silent" if self.phone.got_audio else "it sent no audio"
+        return AgentFault(what if self.phone.onset_s is not None else f"{what}; {sent}")

@@ -19,7 +19,7 @@ from ihbench_async.engine.calls import PaidCalls
 from ihbench_async.engine.live.call_stage import CallStage
 from ihbench_async.engine.live.lines import LineMaker
 from ihbench_async.engine.live.review import Review, Reviewers
-from ihbench_async.engine.live.script import DatasetScript
+from ihbench_async.engine.live.script import DatasetScript, OpenScript, ScriptParts
 from ihbench_async.engine.live.tap import Tap, open_tap
 from ihbench_async.engine.live.timing_stage import TimingStage
 from ihbench_async.engine.progress import JobProgress, LiveOutcome, Missing, StageProgress
@@ -48,16 +48,18 @@ log = logging.getLogger(__name__)
 class Calling:
     """The two stages that make rows of cut-ins, joined by a stream."""
 
+    placing: CallStage  # once it has its script
+
     def __init__(
         self,
         checked: CheckedCalls,
         limiters: Limiters,
         finder: tuple[SpeechFinder, str | None],
-        tap: Tap | None,
         held: AsyncExitStack,
         *,
         trace: bool,
     ) -> None:
+        self._checked, self._limiters = checked, limiters
         config, stored = checked.agent.config, checked.stored
         limiter = limiters.open(
             config,
@@ -82,12 +84,15 @@ class Calling:
                 untimed[cut_in["recording"]].append(cut_in)
         for cut_ins in untimed.values():
             self._send.send_nowait(cut_ins)
-        make_line = LineMaker(*checked.rates, checked.context.channel)
-        script = DatasetScript(checked, make_line)
-        self.placing = CallStage(
-            checked, self.calls, script, make_line, self._send.send_nowait, tap
-        )
         self.timing = TimingStage(self.calls, *finder)
+
+    def follow(self, open_script: OpenScript, review: Review | None, tap: Tap | None) -> None:
+        """A script that listens does so by the review's transcriber, which is made after this."""
+        checked, calls = self._checked, self.calls
+        transcriber = review.transcriber if review else None
+        make_line = LineMaker(*checked.rates, checked.context.channel)
+        script = open_script(ScriptParts(checked, make_line, calls, self._limiters, transcriber))
+        self.placing = CallStage(checked, calls, script, make_line, self._send.send_nowait, tap)
 
     async def run(self) -> None:
         async with anyio.create_task_group() as stages:
@@ -137,6 +142,8 @@ class AgentRun:
         run = read_calls(self.file.path, results)
         done = {row.key for row in run.rows if not (review and review.lacks(row))}
         missing = tuple(self._missing(key) for key in self.keys if key not in done)
+        payers = self.calling.placing.script.payers if self.calling else {}
+        spent = {part: calls.account.spending for part, calls in payers.items()}
         halts = [each.limiter.halt.reason for each in self.stages if missing]
         return LiveOutcome(
             name=self.name,
@@ -151,6 +158,8 @@ class AgentRun:
                 review.transcribing.account.spending if review and review.transcriber else None
             ),
             judge_spending=judging.calls.account.spending if judging else None,
+            caller_spending=spent.get("caller"),
+            voice_spending=spent.get("voice"),
             simulated=run.simulated or any(each.progress.simulated for each in self.stages),
         )
 
@@ -191,7 +200,9 @@ class LivePipeline:
 
 
 @asynccontextmanager
-async def open_live_pipeline(live: LivePlan) -> AsyncIterator[LivePipeline]:
+async def open_live_pipeline(
+    live: LivePlan, open_script: OpenScript = DatasetScript
+) -> AsyncIterator[LivePipeline]:
     """Checks the plan and opens its files. Raises `UsageError`; no call has been placed by then."""
     plan = live.plan
     async with AsyncExitStack() as held:
@@ -209,7 +220,7 @@ async def open_live_pipeline(live: LivePlan) -> AsyncIterator[LivePipeline]:
             limiters, runs = Limiters(plan.max_cost), []
             shared: dict[object, Reviewers] = {}
             for each in checked:
-                calling = Calling(each, limiters, finder, tap, held, trace=plan.trace)
+                calling = Calling(each, limiters, finder, held, trace=plan.trace)
                 file, keys = calling.calls.file, [task.key for task in each.tasks]
                 runs.append(run := AgentRun(each.job.name, keys, file, limiters, calling, None))
                 if each.review:
@@ -218,6 +229,7 @@ async def open_live_pipeline(live: LivePlan) -> AsyncIterator[LivePipeline]:
                     run.review = Review(
                         each.review, keys, file, shared[ear], limiters, held, trace=plan.trace
                     )
+                calling.follow(open_script, run.review, tap)
         yield LivePipeline(limiters, runs)
 
 

@@ -1,0 +1,1 @@
+"""The adaptive caller, which writes and voices its lines during a live call."""
