@@ -11,12 +11,14 @@ from ihbench_async._version import __version__
 from ihbench_async.cli.commands import (
     analyze,
     bench,
+    calibrate,
     call,
     check,
     compare,
     demo,
     export,
     generate,
+    import_calls,
     infer,
     judge,
     merge,
@@ -47,6 +49,7 @@ for command in (
     infer.infer,
     judge.judge,
     call.call,
+    import_calls.import_calls,
     summarize.summarize,
     compare.compare,
     report.report,
@@ -58,11 +61,13 @@ for command in (
     voice.voice,
     bench.bench,
     check.check,
+    calibrate.calibrate,
     models.models,
     validate.validate,
     simulate.simulate,
 ):
-    app.command(cls=Command)(with_option_groups(command))
+    name = "import" if command is import_calls.import_calls else None  # a keyword in Python
+    app.command(name, cls=Command)(with_option_groups(command))
 app.add_typer(analyze.app, name="analyze")
 
 

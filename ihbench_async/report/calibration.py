@@ -27,7 +27,7 @@ from ihbench_async.report.printing import Findings
 from ihbench_async.store.results import Results
 
 _REPLIES = {
-    Probe.BASELINE: "the baseline's own reply",
+    Probe.BASELINE: "a copy of the baseline's reply",
     Probe.NEXT_TURN: "the dataset's next turn",
     Probe.SILENCE: "silence",
     Probe.OKAY: 'a bare "Okay."',

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from ihbench_async import load_dataset
 from ihbench_async.analysis import paper
-from ihbench_async.analysis.calibration import check
+from ihbench_async.analysis.calibration import Probe, check
 from ihbench_async.dataset.labelled import labelled_replies
 from ihbench_async.planning.probes import probe_jobs
 from ihbench_async.simulator import Context, Turn, judge
@@ -205,6 +205,14 @@ def test_the_probes_are_made_from_the_datasets_own_turns(dataset):
 )
 def test_a_check_allows_for_sampling_error(count, n, outcome):
     assert check(None, "flip_rate", [at < count for at in range(n)], (0, 0.25)).outcome == outcome
+
+
+def test_the_draw_of_positions_alone_does_not_hold_up_a_pass():
+    def outcome(count, n):
+        wins = [at < count for at in range(n)]
+        return check(Probe.BASELINE, "tf_win_rate", wins, (0.4, 0.6)).outcome
+
+    assert (outcome(4, 18), outcome(0, 18)) == ("passed", "failed")
 
 
 def test_the_labelled_set_is_balanced_and_its_tf_needs_the_samples_own_baseline(sample):
