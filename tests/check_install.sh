@@ -30,6 +30,7 @@ PYTHON
 
 dry_run() { ihbench run --config "$1" --dataset sample --output-dir dry --dry-run; }
 dry_run gpt-realtime-2 >/dev/null
+ihbench calibrate --dataset sample --output-dir dry --dry-run >/dev/null
 if dry_run gemini-3.1-pro 2>refusal; then exit 1; fi
 grep -qF "pip install 'ihbench-async[gemini]'" refusal
 pip install --constraint "$checkout/constraints.txt" 'ihbench-async[api]'
