@@ -39,8 +39,6 @@ from ihbench_async.store.journal import section_of
 
 T = TypeVar("T")
 
-_LONGEST_PAUSE_S = 60
-
 
 @dataclass(eq=False)
 class _Call:
@@ -159,13 +157,14 @@ class AdaptiveScript(Script):
 
         self._working.append(call)
         self._background.start_soon(run)
-        phone, until_s = caller.phone, caller.phone.now_s + _LONGEST_PAUSE_S
+        phone, longest_s = caller.phone, self._caller.backend.config.timeout_s
+        until_s = phone.now_s + longest_s
         with self._halt.watch():
             await phone.until(lambda: results or phone.now_s >= until_s)
         if not results:
             raise AgentFault(
-                f"the caller took over {_LONGEST_PAUSE_S} s to hear the agent and to write and "
-                "voice its lines; check its transcriber, model and voice"
+                f"the caller took over {longest_s:g} s to hear the agent and to write and "
+                "voice its lines; check its transcriber, model and voice, or raise its `timeout_s`"
             )
         if isinstance(result := results[0], ProviderError | Halted):
             raise result
