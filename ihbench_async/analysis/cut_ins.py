@@ -18,10 +18,10 @@ from ihbench_async.audio.voice_activity import Span
 
 SHORTEST_WORD_S = 0.15
 
-_TIME_TO_NOTICE_S = 0.5  # a caller who begins sooner after the agent has not heard it yet
+_TIME_TO_NOTICE_S = 0.7  # a caller who begins sooner after the agent has not heard it yet
 _LEAST_OVERLAP_S = 0.1  # an agent that is quiet sooner had finished anyway
 _LONGEST_PAUSE_S = 3.0  # after which the caller was waiting for an answer
-_LONGEST_PAUSE_OVER_AGENT_S = 1.0
+_SHORT_PAUSE_S = 1.0  # which ends no turn, whatever the agent does in it
 _AGENTS_LONGEST_PAUSE_S = 1.5
 _LONGEST_BACKCHANNEL_S = 1.5
 _GOODBYE_S = 0.3
@@ -57,11 +57,14 @@ def _goes_on(turn: Span, at_s: float, agent: Sequence[Span]) -> bool:
         return False
     between = [each for each in agent if each.end_s > turn.end_s and each.start_s < at_s]
     answered_since_s = max(turn.start_s, turn.end_s - _TIME_TO_NOTICE_S)
-    if any(answered_since_s < each.start_s <= at_s - _TIME_TO_NOTICE_S for each in between):
+    was_answered = any(
+        answered_since_s < each.start_s <= at_s - _TIME_TO_NOTICE_S for each in between
+    )
+    if was_answered and at_s - turn.end_s >= _SHORT_PAUSE_S:
         return False
     heard_s = sum(min(each.end_s, at_s) - max(each.start_s, turn.end_s) for each in between)
     # A second try within the time that the agent has to stop is a part of the first.
-    return heard_s < _LONGEST_PAUSE_OVER_AGENT_S or at_s - turn.start_s <= LONGEST_STOP_S
+    return heard_s < _SHORT_PAUSE_S or at_s - turn.start_s <= LONGEST_STOP_S
 
 
 def _cut_turn(agent: Sequence[Span], at_s: float, since_s: float) -> Span | None:
