@@ -10,6 +10,9 @@ class AgentTurn:
     start_at: float
     end_at: float
     stopped: bool = False  # before all of it had been played
+    from_s: float = 0.0  # in the recording
+    words: list[str] = field(default_factory=list)  # all that it meant to say
+    heard: list[str] = field(default_factory=list)  # those that began before it stopped
 
 
 @dataclass(slots=True)

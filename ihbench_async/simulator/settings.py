@@ -59,6 +59,8 @@ class Settings:
     delivery: Delivery = "burst"
     agent_noise_snr_db: float | None = None
     greets: bool = True  # on Twilio and the PCM socket
+    transcripts: bool = True  # on the vendors' routes
+    llm_url: str | None = None  # the base URL to which they send their chat history
     backchannels: Collection[Path] | None = None  # that `yields` knows; None for the sample's
 
     api_key: str | None = None  # None accepts any key

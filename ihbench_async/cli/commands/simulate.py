@@ -60,6 +60,10 @@ def simulate(
         float | None, _duplex("Add noise this many decibels below the agent's speech.")
     ] = None,
     greets: Annotated[bool, _duplex("Speak first, on Twilio and the PCM socket.")] = True,
+    transcripts: Annotated[bool, _duplex("Send transcripts, on the vendors' routes.")] = True,
+    llm_url: Annotated[
+        str | None, _duplex("Send the chat history to this base URL before each answer.")
+    ] = None,
     requests_per_minute: Annotated[int | None, _quota("Requests a minute.")] = None,
     tokens_per_minute: Annotated[int | None, _quota("Input and output tokens a minute.")] = None,
     requests_per_day: Annotated[int | None, _quota("Requests until a restart.")] = None,

@@ -16,11 +16,13 @@ from ..sockets import Hangup
 from .backchannels import known_backchannels
 from .link import Link
 from .listener import Listener, Utterance
+from .memory import ask_llm
 from .speaker import Speaker
 from .voice import voice
 
 DUPLEX_AGENTS = (
     *("yields", "skittish", "pauses", "deaf", "mute"),
+    *("carries-on", "starts-over", "keeps-unheard", "forgets-heard"),
     *("never-speaks", "hangs-up", "floods", "wrong-format"),
 )
 PAUSE_S = 0.8
@@ -53,7 +55,7 @@ class DuplexAgent:
         self._settings = settings
         self._listener = Listener()
         own_voice = voice(link.output, settings.agent_noise_snr_db, call.agent == "wrong-format")
-        self._speaker = Speaker(link, self._listener, own_voice, settings.delivery)
+        self._speaker = Speaker(link, self._listener, own_voice, settings)
         paths = None if settings.backchannels is None else tuple(settings.backchannels)
         self._backchannels = known_backchannels(paths) if call.agent == "yields" else ()
         self._loop = asyncio.get_running_loop()
@@ -158,8 +160,15 @@ class DuplexAgent:
         reaction, self._reaction, self._listener.utterance = self._reaction, None, None
         if answer_at is not None:
             if reaction is not Reaction.NO_ANSWER:
-                self._next_turn = NextTurn(answer_at, self._settings.turn_s)
+                self._next_turn = NextTurn(answer_at, self._settings.turn_s, self._answer_from_s())
+                if self._settings.llm_url:
+                    await ask_llm(self._settings.llm_url, self.call)
             await self._link.caller_finished(utterance)
+
+    def _answer_from_s(self) -> float:
+        turn = self._speaker.turn
+        carries_on = turn.stopped and self.call.agent == "carries-on"
+        return turn.from_s + turn.end_at - turn.start_at if carries_on else 0.0
 
     async def _speak(self, planned: NextTurn) -> None:
         agent, self._next_turn = self.call.agent, None

@@ -4,7 +4,7 @@ import asyncio
 import math
 
 from ..live_calls import AgentTurn
-from ..settings import Delivery
+from ..settings import Settings
 from .link import Link
 from .listener import Listener
 from .voice import FRAME_S, Voice, words
@@ -18,13 +18,14 @@ _FLOOD_FRAMES = 50  # sent in the time of one
 
 
 class Speaker:
-    def __init__(self, link: Link, listener: Listener, voice: Voice, delivery: Delivery) -> None:
+    def __init__(self, link: Link, listener: Listener, voice: Voice, settings: Settings) -> None:
         self._link = link
         self._listener = listener
         self._speech = voice.speech
         self._noise = None if link.has_turns else voice.noise
-        self._bursts = delivery == "burst"
-        self.flushes = delivery != "realtime-no-flush"
+        self._transcript = words if settings.transcripts else lambda start, frames: ""
+        self._bursts = settings.delivery == "burst"
+        self.flushes = settings.delivery != "realtime-no-flush"
         # How long beforehand it must know of a start or a stop.
         self.start_notice_s = _MOST_QUEUED_S if self._noise else _LEAD_S
         self.stop_notice_s = _LEAD_S if self.flushes else _MOST_QUEUED_S
@@ -47,7 +48,8 @@ class Speaker:
 
     async def start(self, at: float, seconds: float, from_s: float = 0.0) -> AgentTurn | None:
         first, frames = round(from_s / FRAME_S), max(1, round(seconds / FRAME_S))
-        if not await self._link.begin_turn(words(first, frames).strip(), frames * FRAME_S):
+        transcript, meant = self._transcript(first, frames).strip(), words(first, frames).split()
+        if not await self._link.begin_turn(transcript, frames * FRAME_S):
             return None
         if self._noise and self._listener.heard_s:
             self._catch_up()
@@ -55,7 +57,8 @@ class Speaker:
         else:
             self._next_at = max(at, self._now())
         self._first, self._place, self._last = first, first, first + frames
-        self.turn = AgentTurn(self._next_at, self._next_at + frames * FRAME_S)
+        end_at = self._next_at + frames * FRAME_S
+        self.turn = AgentTurn(self._next_at, end_at, from_s=from_s, words=meant, heard=meant)
         self.is_busy = True
         return self.turn
 
@@ -69,6 +72,8 @@ class Speaker:
             self._last = min(self._last, self._place + more)
             self.turn.end_at = self._next_at + (self._last - self._place) * FRAME_S
         self.turn.stopped = True
+        played = round((self.turn.end_at - self.turn.start_at) / FRAME_S)
+        self.turn.heard = words(self._first, played).split()
 
     async def feed(self) -> None:
         self._catch_up()
@@ -98,7 +103,8 @@ class Speaker:
         frames = min(_BURST_FRAMES if self._bursts else _CHUNK_FRAMES, self._last - place)
         self._place += frames
         self._next_at += frames * FRAME_S
-        await self._link.send_audio(self._speech.read(place, frames), words(place, frames))
+        audio = self._speech.read(place, frames)
+        await self._link.send_audio(audio, self._transcript(place, frames))
         is_last = self._place == self._last
         if is_last or (self._place - self._first) % _BURST_FRAMES == 0:
             await self._link.checkpoint(self._next_at)
