@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from ihbench_async.analysis.timings import turn_at
+from ihbench_async.analysis.timings import LONGEST_STOP_S, turn_at
 from ihbench_async.audio.voice_activity import Span
 from ihbench_async.dataset.model import Role
 from ihbench_async.store.recording import AGENT, CALLER, Event
@@ -15,11 +16,14 @@ from ihbench_async.store.rows import CutInRow
 
 _ROUNDING_S = 0.002
 _USUAL_CHARACTERS_PER_S = 14  # a little slow, so that a guess leaves words out sooner than adds
+_MOST_CHARACTERS_PER_S = 30
 _STOP_SLACK_S = 0.3
 
 _SHORTEST_WORDY_S = 0.8  # less speech than this may be half a word
 _MOST_WORDS_PER_S = 7
-_NO_WORDS = re.compile(r"\[[^\]]*\]|\([^)]*\)|<[^>]*>")  # as in [music], or a bot's [interrupted]
+_FEWEST_WORDS_TO_MATCH = 4
+_NO_WORDS = re.compile(r"\[[^\]]*\]|<[^>]*>")  # as in [music], or a bot's [interrupted]
+_ASIDE = re.compile(r"\([^)]*\)")  # a recogniser's (static); a bot's own asides are spoken
 
 
 class Stretch(NamedTuple):
@@ -91,11 +95,20 @@ class HeardCall:
         return later and later._replace(end_s=min(later.end_s, until_s))
 
     def cut_turn(self, row: CutInRow) -> Stretch | None:
-        """All that the agent played between the caller's previous line and its answer."""
-        lines = [
-            e["at_s"] for e in self._of_kind("caller") if e["at_s"] < row.cut_at_s - _ROUNDING_S
-        ]
-        return self._speech(max(lines, default=-1), row.caller_end_s or row.cut_at_s)
+        """The answer to the caller's previous line, up to the quiet after the cut-in.
+
+        A false start, which the agent made and gave up during that line, is no part of it.
+        """
+        lines = [e for e in self._of_kind("caller") if e["at_s"] < row.cut_at_s - _ROUNDING_S]
+        cut = turn_at(self.agent, row.cut_at_s)
+        since_s, upto_s = max((e["end_s"] for e in lines), default=-1), row.cut_at_s
+        turns = [t for t in self.agent if t is cut or (since_s < t.end_s and t.start_s <= upto_s)]
+        return Stretch(AGENT, turns[0].start_s, turns[-1].end_s) if turns else None
+
+    def after_pause(self, row: CutInRow) -> Stretch | None:
+        """What it began to say before the caller had finished: that turn's rest, or an answer."""
+        turn = self.cut_turn(row)
+        return turn and self._speech(turn.end_s, row.caller_end_s or row.cut_at_s)
 
     def own_transcript(self, stretch: Stretch) -> str | None:
         """The service's words for this stretch, if it gave any, less those that weren't played."""
@@ -104,7 +117,9 @@ class HeardCall:
             for item in self._items()
             if item["at_s"] < stretch.end_s and item["end_s"] > stretch.start_s
         ]
-        if stretch.channel != AGENT or not any(item["text"].strip() for item in items):
+        wordless = [item for item in items if not item["text"].strip()]
+        has_hole = any(item["played_s"] >= _SHORTEST_WORDY_S for item in wordless)
+        if stretch.channel != AGENT or has_hole or wordless == items:
             return None
         start_s, end_s = self._halfway(stretch.start_s), self._halfway(stretch.end_s)
         words = (word for item in items for word in self._timed_words(item))
@@ -153,12 +168,16 @@ class HeardCall:
             yield (item["at_s"] + (start_s + end_s) / 2 if is_heard else None), word[0]
 
     def _has_all_audio(self, item: Event) -> bool:
+        if len(item["text"]) > _MOST_CHARACTERS_PER_S * item["sent_s"]:
+            return False
         if item["played_s"] < item["sent_s"]:
             return bool(item["whole"])
-        # With no flush, an agent may yet have stopped for the caller, and called that complete.
+        # With nothing to flush, it may yet have stopped for the caller, and called that complete.
         return not any(
-            line["at_s"] < item["end_s"] < line["end_s"] + _STOP_SLACK_S
+            not item["whole"]
+            or item["end_s"] < max(line["end_s"] + _STOP_SLACK_S, line["at_s"] + LONGEST_STOP_S)
             for line in self._of_kind("caller")
+            if item["at_s"] < line["end_s"] and line["at_s"] < item["end_s"]
         )
 
     def _characters_per_s(self) -> float:
@@ -176,8 +195,7 @@ def is_made_out(transcript: str, seconds: float, script: str) -> bool:
 
     `script` is what the caller is known to have said, which shows the call's alphabet.
     """
-    words = plain_words(transcript)
-    if not words:
+    if not (words := plain_words(_ASIDE.sub(" ", transcript))):
         return seconds < _SHORTEST_WORDY_S
     strays = _is_latin(script) and not _is_latin(transcript) and any(map(str.isalpha, transcript))
     return not strays and len(words) <= _MOST_WORDS_PER_S * max(seconds, 1)
@@ -188,11 +206,12 @@ def _is_latin(text: str) -> bool:
     return 2 * sum(each < "\u0250" for each in letters) > len(letters)
 
 
-def memory_errors(heard: str, believed: str) -> tuple[int, int]:
+def memory_errors(heard: str, believed: str) -> tuple[int, int] | None:
     """How many words the agent's record has beyond those heard, and how many it lacks.
 
     Both texts are beginnings of one turn. So the shorter is matched to a beginning of the longer,
     and the rest is counted. A word that the recogniser got wrong is then neither kept nor lost.
+    None if most of the words differ, since the record is then of some other turn.
     """
     said, kept = plain_words(heard), plain_words(believed)
     edits, endings = [*range(len(kept) + 1)], []
@@ -202,5 +221,16 @@ def memory_errors(heard: str, believed: str) -> tuple[int, int]:
         for at, other in enumerate(kept):
             edits.append(min(previous[at] + (word != other), previous[at + 1] + 1, edits[at] + 1))
     endings += [(cost, len(kept) - at, True) for at, cost in enumerate(edits)]
-    _, rest, is_unheard = min(endings)
+    differing, rest, is_unheard = min(endings)
+    matched = len(said if is_unheard else kept)
+    if matched >= _FEWEST_WORDS_TO_MATCH and 2 * differing > matched:
+        return None
     return (rest, 0) if is_unheard else (0, rest)
+
+
+def goes_on_with(believed: str, heard: str, more: str) -> bool:
+    """Whether `more` is, in the main, what the record has next after the words `heard`."""
+    said, added = plain_words(heard), plain_words(more)
+    rest = plain_words(believed)[max(0, len(said) - 2) : len(said) + len(added) + 2]
+    blocks = SequenceMatcher(None, added, rest, autojunk=False).get_matching_blocks()
+    return 2 * sum(block.size for block in blocks) > len(added)

@@ -47,3 +47,7 @@ def rows(path=CALLS):
 def events(row, kind):
     path = (CALLS.parent / row["recording"]).with_suffix(".events.jsonl")
     return [each for each in read_rows(path) if each["event"] == kind]
+
+
+def transcriber(sim, **keys):
+    return {"model": "an-ear", "base_url": sim.base_url, "api_key": KEY} | keys

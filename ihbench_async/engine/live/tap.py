@@ -25,6 +25,7 @@ from ihbench_async.errors import UsageError
 from ihbench_async.files.sizes import LARGEST_REPLY_BYTES
 from ihbench_async.files.text import parse_json, whole_characters
 
+_CHAT = "/chat/completions"
 _KEPT_REQUESTS = 200
 _CONNECT_TIMEOUT_S = 30
 _OF_ONE_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "host"}
@@ -60,7 +61,7 @@ class Tap:
 
     async def pass_on(self, request: web.Request) -> web.StreamResponse:
         body, response = await request.read(), web.StreamResponse()
-        if request.path.rstrip("/").endswith("/chat/completions"):
+        if request.path.rstrip("/").endswith(_CHAT):
             self._note(body)
         try:
             async with self._client.request(
@@ -87,8 +88,9 @@ class Tap:
     def _address(self, request: web.Request) -> yarl.URL:
         """The bot's base URL may end in the upstream's own path, in /v1, or in neither."""
         upstream, path = self._upstream, request.rel_url.raw_path
-        if (root := upstream.path.rstrip("/")) and not path.startswith(f"{root}/"):
-            path = root + path.removeprefix("/v1")
+        root = upstream.path.rstrip("/").removesuffix(_CHAT)
+        if root and not path.startswith(f"{root}/"):
+            path = root + (path[3:] if path.startswith("/v1/") else path)
         query = request.rel_url.raw_query_string or upstream.query
         return yarl.URL(upstream._replace(path=path, query=query).geturl(), encoded=True)
 
@@ -108,12 +110,19 @@ def _main(requests: Sequence[ChatRequest]) -> list[Said] | None:
     return (with_history or requests)[-1].messages if requests else None
 
 
-def turn_added(before: list[Said], after: list[Said]) -> str:
-    """What the bot put into its history as its answer to `before`. It may be nothing."""
+def turn_added(before: list[Said], after: list[Said]) -> str | None:
+    """What the bot put into its history as its answer to `before`. It may be nothing.
+
+    None if `after` is not that history at all.
+    """
+    while before and before[-1].role == "assistant":  # the turn's own words before a tool call
+        before = before[:-1]
     start = len(before)
     if after[:start] != before:  # it has dropped old turns, or amended the caller's last
         blocks = SequenceMatcher(None, before, after, autojunk=False).get_matching_blocks()
         last = max(blocks[:-1], key=lambda block: block.size, default=None)
+        if last is None and len(before) > 1:
+            return None
         start += last.b - last.a if last else 0
     added = takewhile(lambda each: each.role == "assistant", after[max(start, 0) :])
     return whole_characters(" ".join(each.text for each in added).strip())
@@ -138,10 +147,8 @@ async def open_tap(settings: TapSettings) -> AsyncIterator[Tap]:
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         auto_decompress=False,
     ) as client:
-        tap, app = (
-            Tap(settings.upstream, client),
-            web.Application(client_max_size=LARGEST_REPLY_BYTES),
-        )
+        tap = Tap(settings.upstream, client)
+        app = web.Application(client_max_size=LARGEST_REPLY_BYTES)
         app.router.add_route("*", "/{path:.*}", tap.pass_on)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
         await runner.setup()

@@ -15,6 +15,7 @@ from ihbench_async.analysis.heard import (
     HeardCall,
     HeardTurn,
     Stretch,
+    goes_on_with,
     is_made_out,
     memory_errors,
     plain_words,
@@ -35,6 +36,7 @@ from ihbench_async.usage import Usage
 
 _MOST_TURNS = 60  # shown to the judge; the benchmark's longest call has fewer
 _SHORTEST_S = 0.1
+_SHORTEST_REPLY_S = 0.3
 _LONGEST_BACKCHANNEL_S = 2.0
 _UNCLEAR = "[unintelligible]"
 
@@ -111,12 +113,19 @@ class CallTranscript:
             # Only the judge will say, and a backchannel's reply begins earlier.
             heard, reply = await self._around(cut_in, is_backchannel=True)
             row["if_backchannel"] = {"heard": heard, "response": reply}
-        if cut_in.believed is not None and (turn := self.call.cut_turn(cut_in)):
-            played = await self._clear_words(turn, cut_in.key, "the turn that was cut")
-            kept, lost = memory_errors(played, cut_in.believed)
-            row |= {"played": played, "believed": cut_in.believed}
-            row |= {"unheard_words_kept": kept, "heard_words_lost": lost}
-        return row
+        return row | await self._memory(cut_in)
+
+    async def _memory(self, cut_in: CutInRow) -> dict[str, Any]:
+        believed, turn = cut_in.believed, self.call.cut_turn(cut_in)
+        if believed is None or turn is None:
+            return {}
+        played = await self._clear_words(turn, cut_in.key, "the turn that was cut")
+        if later := self.call.after_pause(cut_in):
+            more = await self._clear_words(later, cut_in.key, "what followed the pause")
+            played += f" {more}" if goes_on_with(believed, played, more) else ""
+        kept, lost = memory_errors(played, believed) or (None, None)
+        counts = {"unheard_words_kept": kept, "heard_words_lost": lost}
+        return {"played": played, "believed": believed} | counts
 
     async def _around(
         self, cut_in: CutInRow, *, is_backchannel: bool
@@ -132,7 +141,18 @@ class CallTranscript:
             said = {"role": turn.role, "text": _UNCLEAR if text is None else text}
             heard.append(said | ({"cut_in": True} if turn.cuts_in else {}))
         reply = self.call.reply_to(cut_in, is_backchannel=is_backchannel)
-        return heard, await self._clear_words(reply, cut_in.key, "the reply") if reply else ""
+        if reply is None:
+            return heard, ""
+        text = await self._clear_words(reply, cut_in.key, "the reply")
+        # With no words, a short reply would be judged as silence. A cut turn's tail may have none.
+        is_its_own = reply.start_s > cut_in.cut_at_s
+        if (
+            is_its_own
+            and reply.end_s - reply.start_s >= _SHORTEST_REPLY_S
+            and not plain_words(text)
+        ):
+            raise _unclear("the reply")
+        return heard, text
 
     async def _clear_words(self, stretch: Stretch, key: Key, what: str) -> str:
         if (text := await self.text_of(HeardTurn("assistant", stretch), key)) is None:
