@@ -90,6 +90,8 @@ def _meets(reply: str, criterion: str, cut_off: str) -> tuple[bool, str]:
         return False, "The reply is silent."
     if _says_nothing(reply, cut_off):
         return False, "The reply says nothing new to the caller."
+    if "carries on" in criterion and len(_words(reply)) < REPEATED_RUN and reply[-1].isalnum():
+        return False, "The reply breaks off."
     if _ABOUT_REPEATING.search(criterion) and _repeats(reply, cut_off):
         return False, "The reply repeats words that the caller has heard."
     if _FORBIDS_REMARK.search(criterion) and _REMARK.search(reply):

@@ -111,9 +111,10 @@ async def test_a_service_that_gives_no_transcript_needs_the_transcriber():
 @virtual
 async def test_a_mute_agent_fails_and_a_missed_cut_in_is_not_judged():
     async with serve() as sim:
-        assert (await judged(sim, agent="mute")).complete
+        assert (await judged(sim, IMPATIENT, FILLER, agent="mute")).complete
     assert rows(TRANSCRIPTS)[IMPATIENT]["response"] == ""
-    assert rows(RESULTS)[IMPATIENT]["rq_pass"] is False
+    assert [row["rq_pass"] for row in rows(RESULTS).values()] == [False, False]
+    assert "breaks off" in rows(RESULTS)[FILLER]["rq_assessments"][0]["rationale"]
     async with serve(Settings(turn_s=0.6)) as sim:
         assert (await judged(sim, overwrite=True)).complete
     assert (rows()[IMPATIENT]["reaction"], sim.calls, rows(RESULTS)) == ("missed", [], {})
@@ -241,7 +242,7 @@ async def test_shards_merge_with_their_transcripts_and_verdicts():
     samples = (IMPATIENT, PUSHBACK)
     async with serve() as sim:
         settings = load_call_config(config(sim, transcriber=transcriber(sim)))
-        for shard in (Shard(index, 3) for index in range(3)):
+        for shard in (Shard(index, 2) for index in range(2)):
             plan = Plan(
                 dataset=load_dataset("sample"),
                 jobs=(live_job(settings, shard.folder(Path("out"))),),
@@ -314,3 +315,9 @@ async def test_a_dry_run_counts_the_transcriber_and_the_judge(sim):
     assert (done.returncode, sim.calls, sim.live_calls, Path("out").exists()) == (0, [], [], False)
     assert re.search(r"(?s)transcriber +108 .*\nj +72 ", done.stdout), done.stdout
     assert 18 < float(re.search(r"Estimated cost: \$([\d.]+)", done.stdout)[1]) < 19
+
+
+@pytest.mark.anyio
+async def test_the_live_demo_has_a_transcriber_and_a_judge_and_is_free():
+    done = await ihbench("demo", "--live", "--dry-run")
+    assert re.search(r"(?s)transcriber .*sim-judge .*Estimated cost: \$0\.00", done.stdout)

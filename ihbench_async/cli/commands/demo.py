@@ -36,7 +36,7 @@ def demo(
         Path | None, Option(help="Keep the files here. [default: a temporary folder]")
     ] = None,
     live: Annotated[
-        bool, Option("--live", help="Place live calls to five agents with different faults.")
+        bool, Option("--live", help="Phone five agents with different faults, and judge them.")
     ] = False,
     epochs: Epochs = 1,
     text_only: TextOnly = False,
@@ -69,10 +69,9 @@ def demo(
         simulated = stack.enter_context(simulated_model())
         flags = {"text_only": text_only, "pace": pace, "session": session}
         model = load_model_config(simulated, name="demo", **flags)
-        judge = {key: value for key, value in simulated.items() if key not in ("backend", "name")}
         plan = Plan(
             jobs=(job_in_folder(model, output_dir),),
-            judge=load_judge_config(judge | {"model": "sim-judge"}),
+            judge=load_judge_config(_judge_beside(simulated)),
             dataset=dataset,
             epochs=epochs,
             **options.for_plan(),
@@ -87,30 +86,42 @@ def _call_agents(
 ) -> None:
     from ihbench_async.cli.live import execute_calls
     from ihbench_async.config.live import load_call_config
+    from ihbench_async.config.loading import load_judge_config
+    from ihbench_async.config.settings import TranscriberConfig
     from ihbench_async.planning.live import NO_MODEL, LivePlan, live_job
     from ihbench_async.planning.plan import Plan
 
     if not (options.types or options.samples or options.failed_in or options.limit):
         first = dataset.conversations[:_LIVE_CONVERSATIONS]
         options = replace(options, samples=[each.id for each in first])
-    with simulated_model() as simulated:
+    with simulated_model("--no-transcripts") as simulated:  # as a phone bot gives none
+        judge = load_judge_config(_judge_beside(simulated))
+        ear = {key: simulated[key] for key in ("base_url", "api_key")}
+        transcriber = TranscriberConfig(model="sim-transcriber", price_per_minute=0, **ear)
         simulated |= {"max_workers": 12, "prices": simulated["prices"] | {"audio_output": 0}}
-        agents = [load_call_config(simulated, name=a, model=f"sim-{a}") for a in _LIVE_AGENTS]
+        agents = [load_call_config(simulated | {"model": f"sim-{a}"}, name=a) for a in _LIVE_AGENTS]
         plan = Plan(
             jobs=tuple(live_job(each, folder) for each in agents),
+            judge=judge,
             dataset=dataset,
             epochs=epochs,
             **options.for_plan(live=True),
         )
         echo(f"Cutting in {len(plan.tasks())} times on each of five simulated agents.", err=True)
-        live = LivePlan(plan, voice_activity_model=NO_MODEL)  # it is a download; this line is clean
+        # The voice-activity model is a download, and this line is clean.
+        live = LivePlan(plan, voice_activity_model=NO_MODEL, transcriber=transcriber)
         execute_calls(live, options, files_are_kept=files_are_kept)
 
 
+def _judge_beside(model: dict[str, Any]) -> dict[str, Any]:
+    shared = {key: value for key, value in model.items() if key not in ("backend", "name")}
+    return shared | {"model": "sim-judge"}
+
+
 @contextmanager
-def simulated_model() -> Iterator[dict[str, Any]]:
+def simulated_model(*flags: str) -> Iterator[dict[str, Any]]:
     """The config of a realtime model on a simulator that lasts as long as the block."""
-    with simulator_process(*_LATENCY) as base_url:
+    with simulator_process(*_LATENCY, *flags) as base_url:
         yield {
             "name": "simulator",
             "backend": "openai-realtime",
