@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from ihbench_async.analysis.comparability import samples_of
-from ihbench_async.analysis.conditions import Run, finished_keys
+from ihbench_async.analysis.conditions import Run, finished_keys, samples_of
 from ihbench_async.analysis.data_needed import conversations_to_decide, epochs_to_decide
 from ihbench_async.analysis.differences import Difference, Means, difference, differences_by_type
 from ihbench_async.analysis.estimates import Estimate, SampleId, sample_means

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from ihbench_async.analysis.comparability import samples_of
 from ihbench_async.analysis.comparison import Decision, Flip, flips, missing_rows
+from ihbench_async.analysis.conditions import samples_of
 from ihbench_async.analysis.differences import FEWEST_CONVERSATIONS, Difference, Means, difference
 from ihbench_async.analysis.estimates import sample_means
 from ihbench_async.analysis.live_scores import (

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import NamedTuple
 
-from ihbench_async.analysis.conditions import Line, judge_of, line_of
+from ihbench_async.analysis.comparability import Comparability, side_by_side
+from ihbench_async.analysis.conditions import Judging, Line, judging_of, line_of
 from ihbench_async.analysis.estimates import Estimate, Median, estimate, estimate_median
 from ihbench_async.analysis.intervals import IntervalKind
 from ihbench_async.analysis.scores import rows_by_type
@@ -86,13 +87,28 @@ class LiveSummary(LiveScores):
     by_type: dict[str, LiveScores]
     ci: IntervalKind
     simulated: bool
-    judge: str | None  # None if no judge has been given these calls
+    judging: Judging
     toy_judge: bool
     shard: str | None  # `I/N`, if the rows are only one shard of a run
     line: Line | None
     timed_by_loudness: int  # cut-ins in which no voice-activity model found the speech
     cost_usd: float | None
     estimated_cost_usd: float  # the part of it for calls that reported no usage
+    comparability: Comparability = field(default_factory=Comparability)
+
+    @property
+    def judge(self) -> str | None:
+        """None if no judge has been given these calls."""
+        return self.judging.judge
+
+
+def summarize_live_runs(
+    runs: Mapping[str, LiveRun], ci: IntervalKind = "cluster"
+) -> dict[str, LiveSummary]:
+    return {
+        name: replace(summarize_cut_ins(runs[name], ci), comparability=comparability)
+        for name, comparability in side_by_side(runs).items()
+    }
 
 
 def summarize_cut_ins(run: LiveRun, ci: IntervalKind = "cluster") -> LiveSummary:
@@ -103,7 +119,7 @@ def summarize_cut_ins(run: LiveRun, ci: IntervalKind = "cluster") -> LiveSummary
         by_type={kind: _scores(rows, kind, ci) for kind, rows in rows_by_type(run.rows).items()},
         ci=ci,
         simulated=run.simulated,
-        judge=judge_of(run),
+        judging=judging_of(run),
         toy_judge=run.toy_judge,
         shard=run.shard,
         line=line_of(run),

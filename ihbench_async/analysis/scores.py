@@ -6,14 +6,22 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from statistics import fmean
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ihbench_async.analysis.conditions import Line, is_rq_only, line_of
+from ihbench_async.analysis.comparability import Comparability, side_by_side
+from ihbench_async.analysis.conditions import (
+    Judging,
+    Line,
+    expected_keys,
+    is_rq_only,
+    judging_of,
+    line_of,
+)
 from ihbench_async.analysis.estimates import Estimate, Measure, by_sample, estimate
 from ihbench_async.analysis.intervals import IntervalKind
 from ihbench_async.config.model_names import same_model
@@ -91,6 +99,19 @@ class Summary(Scores):
     rq_only: bool = False  # TF was not asked for, and has no value
     line: Line | None = None
     stage_latency: dict[str, Percentiles] = field(default_factory=dict)
+    text_only: bool = False
+    judging: Judging = field(default_factory=Judging)
+    comparability: Comparability = field(default_factory=Comparability)
+
+
+def summarize_runs(
+    runs: Mapping[str, Results], ci: IntervalKind = "bootstrap"
+) -> dict[str, Summary]:
+    """For runs that stand side by side: each says which others it can't be compared with."""
+    return {
+        name: replace(summarize_results(runs[name], ci), comparability=comparability)
+        for name, comparability in side_by_side(runs).items()
+    }
 
 
 def summarize_results(results: Results, ci: IntervalKind = "bootstrap") -> Summary:
@@ -99,13 +120,14 @@ def summarize_results(results: Results, ci: IntervalKind = "bootstrap") -> Summa
 
     rows = results.rows
     judged = sum(row.judged for row in rows)
-    complete = judged == len(results.planned)
+    planned = len(expected_keys(results))
+    complete = judged == planned
     untimed = results.model_settings.get("backend") in _UNTIMED_BACKENDS
     metrics = [*scored_metrics(results), "rq_avg_score"]
     judge = results.manifest.settings if results.manifest else {}
     return Summary(
         **vars(_scores(rows, ci)),
-        planned=len(results.planned),
+        planned=planned,
         answered=results.answered,
         judged=judged,
         possible=None if complete else {m: _possible(results, METRICS[m]) for m in metrics},
@@ -127,6 +149,8 @@ def summarize_results(results: Results, ci: IntervalKind = "bootstrap") -> Summa
         rq_only=is_rq_only(results),
         line=line_of(results),
         stage_latency={name: times for name in STAGES if (times := _latency(results, name))},
+        text_only=results.text_only,
+        judging=judging_of(results),
     )
 
 
@@ -193,7 +217,7 @@ def _scores(rows: Sequence[ResultRow], ci: IntervalKind) -> Scores:
 def _possible(results: Results, measure: Measure) -> tuple[float, float]:
     values = {sample_id: each for (_, sample_id), each in by_sample(results.rows, measure).items()}
     lowest, highest = [], []
-    for sample_id, epochs in Counter(sample_id for sample_id, _ in results.planned).items():
+    for sample_id, epochs in Counter(sample_id for sample_id, _ in expected_keys(results)).items():
         known = values.get(sample_id, [])
         lowest.append(sum(known) / epochs)
         highest.append((sum(known) + epochs - len(known)) / epochs)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ihbench_async.analysis import paper
+from ihbench_async.analysis.conditions import expected_keys
 from ihbench_async.analysis.estimates import Estimate
 from ihbench_async.analysis.scores import HEADLINE_METRICS, Summary
 from ihbench_async.dataset.model import (
@@ -24,6 +25,7 @@ _OWN_SETTINGS = {
     "system_prompt_suffix": "your own, after the dataset's prompt",
     "tools": "the model had some to call",
 }
+_REQUEST_SETTINGS = ("extra_body", "normal_endings")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +72,8 @@ def _why_not_ranked(results: Results, summary: Summary, benchmark: Dataset | Non
         return "a server seems to have cut its prompts short"
     if not _has_published_shape(results):
         return "its samples are not the benchmark's"
+    if lack := next(_lacks(results, summary), None):
+        return f"it is not whole ({lack})"
     if given := [f"--{key.replace('_', '-')}" for key in results.replacements]:
         return f"it was made with {' and '.join(given)}, not the benchmark's own"
     if any(map(results.model_settings.get, ("system_prompt", "system_prompt_suffix"))):
@@ -124,11 +128,7 @@ def _departures(results: Results, summary: Summary, benchmark: Dataset | None) -
     epochs = len({epoch for _, epoch in results.planned})
     if epochs != paper.EPOCHS:
         yield f"epochs: {epochs}, not {paper.EPOCHS}"
-    samples, everything = {sample_id for sample_id, _ in results.planned}, paper.sample_depths()
-    if samples < everything.keys():
-        yield f"subset: {len(samples)} of {len(everything)} samples"
-    if lacking := len(samples) * epochs - summary.judged:
-        yield f"missing: {lacking} of {len(samples) * epochs} rows"
+    yield from _lacks(results, summary)
     for role, others in (("model", summary.other_models), ("judge", summary.other_judges)):
         if others:
             yield f"{role}: answered by {' and '.join(others)}"
@@ -142,6 +142,18 @@ def _departures(results: Results, summary: Summary, benchmark: Dataset | None) -
         yield "variant: the toolkit's notag"
     if results.manifest:
         yield from _of_inference(results.model_settings)
+        yield from _of_sampling(results.model_settings)
+    if summary.ci != "bootstrap":
+        yield f"intervals: {summary.ci}, not bootstrap"
+
+
+def _lacks(results: Results, summary: Summary) -> Iterator[str]:
+    samples, everything = {id for id, _ in expected_keys(results)}, paper.sample_depths()
+    if samples < everything.keys():
+        yield f"subset: {len(samples)} of {len(everything)} samples"
+    rows = len(samples) * len({epoch for _, epoch in results.planned})
+    if lacking := rows - summary.judged:
+        yield f"missing: {lacking} of {rows} rows"
 
 
 def _of_judging(manifest: Manifest) -> Iterator[str]:
@@ -151,8 +163,17 @@ def _of_judging(manifest: Manifest) -> Iterator[str]:
             yield f"judge {key}: {'unset' if ours is None else ours}, not {theirs or 'unset'}"
     if settings.get("base_url") or settings.get("endpoint_name"):
         yield "judge endpoint: set by the config, so it may not be OpenAI's"
-    own = manifest.operational.get("judge_prompts_source", "built-in") != "built-in"
-    yield "judge prompts: " + ("your own templates" if own else "our wording, not the paper's")
+    source = manifest.operational.get("judge_prompts_source", "built-in")
+    if source.endswith(".py"):
+        yield "judge prompts: from your copy of the toolkit's file, which we can't check"
+    else:
+        own = source != "built-in"
+        yield "judge prompts: " + ("your own templates" if own else "our wording, not the paper's")
+    yield from (f"judge {key}: set" for key in _REQUEST_SETTINGS if settings.get(key))
+    mode = settings.get("json_mode", "schema")
+    if mode != "schema" or any("json" in step for step in manifest.stepped_down or ()):
+        yield "judge answers: not held to a JSON schema"
+    yield "RQ pass: every criterion is met; the toolkit takes the judge's summing-up"
     if settings.get("protocol") != "paper" and not settings.get("rq_only"):
         yield "A/B order: alternates between epochs; the paper keeps one"
 
@@ -169,8 +190,30 @@ def _of_inference(settings: Mapping[str, object]) -> Iterator[str]:
         "pace": "none",
         "session": "sample",
         "history_modality": "audio",
-        "temperature": 1.0,
+        "reply_modality": "audio" if settings.get("backend") == "gemini-live" else "text",
+        "torch_dtype": "bfloat16",
     }
+    yield from _other_than(as_in_paper, settings)
+    yield from (f"{key}: set" for key in _REQUEST_SETTINGS if settings.get(key))
+
+
+def _of_sampling(settings: Mapping[str, object]) -> Iterator[str]:
+    backend, model = settings.get("backend"), str(settings.get("model")).lower()
+    top_p = "unset" if str(backend).endswith(("realtime", "live")) else 0.9
+    yield from _other_than({"temperature": 1.0, "top_p": top_p, "max_new_tokens": 4096}, settings)
+    if backend == "gemini-live":
+        yield "temperature and token cap: sent; the toolkit sends neither"
+    elif backend == "gemini" and (
+        settings.get("thinking_budget") or settings.get("reasoning_effort")
+    ):
+        yield "token cap: thinking comes on top of it; in the toolkit, it counts against it"
+    elif backend == "hf":
+        yield "local model: run in batches on current libraries, not on the toolkit's pinned ones"
+        if "qwen" in model and "omni" in model:
+            yield "token cap: max_new_tokens holds; in the toolkit, this family stops at 1024"
+
+
+def _other_than(as_in_paper: Mapping[str, object], settings: Mapping[str, object]) -> Iterator[str]:
     for key, theirs in as_in_paper.items():
         if (ours := settings.get(key, theirs)) != theirs:
             yield f"{key}: {ours}, not {theirs}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from ihbench_async.analysis.conditions import Run, finished_keys
+from ihbench_async.analysis.conditions import Run, expected_keys, finished_keys
 from ihbench_async.analysis.differences import DIGITS
 from ihbench_async.analysis.estimates import sample_means
 from ihbench_async.analysis.live_scores import LIVE_METRICS, TIMES, applies, worse_sign
@@ -156,8 +156,9 @@ def check_threshold(threshold: Threshold, results: Results) -> ThresholdResult:
 
 def why_incomplete(results: Run) -> str:
     """Empty if it is complete."""
-    planned = results.planned_in_all_shards
+    planned = results.planned_in_all_shards | expected_keys(results)
     if not (missing := planned - finished_keys(results)):
         return ""
-    of_shard = f", as this is only shard {results.shard}" if planned != results.planned else ""
+    is_part = results.planned_in_all_shards != results.planned
+    of_shard = f", as this is only shard {results.shard}" if is_part else ""
     return f"{len(missing)} of {len(planned)} rows are missing{of_shard}"

@@ -119,6 +119,12 @@ def _with_defaults(kind: type[Backend], config: ModelConfig) -> ModelConfig:
     for setting in config.backend_options:
         if getattr(config, setting) is not None and setting not in can.options:
             raise refuse(f"the {backend} backend has no use for `{setting}`")
+    if config.text_only and not config.reply_modality and modality != can.reply_modalities[0]:
+        log.warning(
+            "%s: this model needs audio one way or the other, so on text alone it is asked to "
+            "speak. Its replies are then transcripts of speech, unlike those of a run on audio.",
+            config.name,
+        )
     if config.client_kwargs and not can.reads_client_kwargs:
         log.warning(
             "%s: the %s backend does not send `client_kwargs`. Tools go in `tools`, "

@@ -9,6 +9,7 @@ from pathlib import Path
 import anyio
 from rich.console import Console
 
+from ihbench_async.analysis.live_scores import summarize_live_runs
 from ihbench_async.authoring.adaptive.script import AdaptiveScript
 from ihbench_async.cli.execution import exit_with_status, prepare_process, progress_and_ctrl_c
 from ihbench_async.cli.messages import print_forecast, print_outcomes
@@ -26,6 +27,7 @@ from ihbench_async.planning.live import LivePlan, check_calls
 from ihbench_async.planning.plan import Shard
 from ihbench_async.planning.review import ReviewPlan, check_review, stored_calls
 from ihbench_async.report.terminal import print_live_scores
+from ihbench_async.store.live_run import read_calls
 
 
 def execute_calls(live: LivePlan, options: RunFlags, *, files_are_kept: bool = True) -> None:
@@ -102,6 +104,14 @@ def run_live(
     pipeline, interrupted = anyio.run(run)
     outcomes = pipeline.outcomes()
     if summaries := {each.name: each.summary for each in outcomes if each.summary}:
+        if len(summaries) > 1:  # only the files show whether the runs can be compared
+            summaries = summarize_live_runs(
+                {
+                    each.name: read_calls(each.calls, each.results)
+                    for each in outcomes
+                    if each.summary
+                }
+            )
         print_live_scores(summaries)
     clocks = [each.calling.placing.lateness for each in pipeline.agent_runs if each.calling]
     if late_s := max(filter(None, (each.percentile(0.99) for each in clocks)), default=None):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
+from ihbench_async.analysis.scores import summarize_runs
 from ihbench_async.cli.progress import duration
 from ihbench_async.engine.progress import LiveOutcome, Missing, Outcome
 from ihbench_async.engine.time_account import TimeAccount
@@ -12,6 +13,7 @@ from ihbench_async.limits.ledger import Spending
 from ihbench_async.planning.forecast import Forecast
 from ihbench_async.report.document import dollars
 from ihbench_async.report.terminal import console, print_scores, table
+from ihbench_async.store.results import read_results
 
 NO_CALL = "  No call was made. These rows, scores and costs were stored earlier."
 
@@ -21,6 +23,10 @@ _LISTED_SAMPLES = 20
 
 def print_scores_of(outcomes: Sequence[Outcome]) -> None:
     if summaries := {each.name: each.summary for each in outcomes if each.summary}:
+        if len(summaries) > 1:  # only the files show whether the runs can be compared
+            summaries = summarize_runs(
+                {e.name: read_results(e.results) for e in outcomes if e.summary and e.results}
+            )
         print_scores(summaries)
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import logging
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -226,11 +227,12 @@ class JudgeChoice:
         return self.load if is_named else None
 
     def load(self) -> "JudgeConfig":
+        from ihbench_async.analysis.paper import JUDGE
         from ihbench_async.config.loading import load_judge_config
 
         # The paper's judge, unless the flags describe another: that may not take its settings.
         another = self.judge_model or self.judge_base_url
-        return load_judge_config(
+        judge = load_judge_config(
             self.judge_config or (None if another else "judge"),
             model=self.judge_model,
             base_url=self.judge_base_url,
@@ -239,6 +241,13 @@ class JudgeChoice:
             reasoning_effort=self.judge_reasoning_effort,
             max_concurrent=getattr(self, "max_concurrent", None),
         )
+        is_papers = another and not self.judge_config and judge.model == JUDGE["model"]
+        if is_papers and not judge.reasoning_effort:
+            logging.getLogger(__name__).warning(
+                "With --judge-base-url or --judge-model, the judge is sent no reasoning effort. "
+                "For the paper's, add --judge-reasoning-effort high."
+            )
+        return judge
 
 
 @dataclass(frozen=True)

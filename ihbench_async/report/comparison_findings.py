@@ -30,7 +30,16 @@ from ihbench_async.report.score_tables import caveats
 from ihbench_async.store.results import Results
 
 _COUNTS = ("planned", "answered", "judged", "possible")
-_OF_A_SIDE = (*_COUNTS, "simulated", "toy_judge", "shard", "rq_only", "line")
+_OF_A_SIDE = (
+    *_COUNTS,
+    "simulated",
+    "toy_judge",
+    "shard",
+    "rq_only",
+    "line",
+    "text_only",
+    "judging",
+)
 _FLIPS_SHOWN = 10  # in each direction
 
 
@@ -119,6 +128,7 @@ def _counts(runs: Mapping[str, Results], sides: Mapping[str, Summary]) -> Iterat
     ]
     yield Grid(["", "planned", "answered", "judged"], [rows])
     for side, summary in sides.items():
+        yield Note(f"{side.capitalize()}: {summary.judging}")
         yield from (Note(f"{side.capitalize()}: {text}") for text in caveats(summary))
 
 

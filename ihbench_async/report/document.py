@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from itertools import chain
 from typing import Literal
 
+from ihbench_async.analysis.comparability import Comparability
 from ihbench_async.analysis.conditions import Run, is_rq_only, line_of
 from ihbench_async.analysis.estimates import Estimate
 from ihbench_async.analysis.live_scores import LiveSummary
@@ -72,12 +74,15 @@ def marks(run: Marked) -> list[str]:
     """What a reader must know before setting the run's scores beside another's."""
     line = line_of(run) if isinstance(run, Run) else run.line
     rq_only = is_rq_only(run) if isinstance(run, Results) else getattr(run, "rq_only", False)
+    group = None if isinstance(run, Run) else run.comparability.group
     words = {
         "simulated": run.simulated,
         "toy judge": run.toy_judge,
         f"shard {run.shard}": run.shard,
         "RQ only": rq_only,
+        "text only": isinstance(run, Summary | Results) and run.text_only,
         str(line): line,
+        f"group {group}": group,
     }
     return [word for word, applies in words.items() if applies]
 
@@ -100,6 +105,30 @@ def warnings(runs: Iterable[Marked]) -> Iterator[Note]:
         yield Note(SIMULATED_CALLS_NOTE, "warning")
     if any(run.toy_judge for run in runs):
         yield Note(TOY_NOTE, "warning")
+
+
+def comparability_notes(runs: Mapping[str, Comparability]) -> Iterator[Note]:
+    """One reason for each group, so that one odd run among many takes one line."""
+    explained: set[int | None] = set()
+    for name, run in runs.items():
+        for other, reasons in run.not_comparable_with.items():
+            groups = {each.group for each in (run, runs.get(other)) if each}
+            if not groups <= explained:
+                if not explained:
+                    yield Note("Scores in different groups can't be compared.", "warning")
+                explained |= groups
+                yield Note(f"Between {name} and {other}, {'; '.join(reasons)}.", "warning")
+    for text in dict.fromkeys(text for run in runs.values() for text in run.cautions):
+        yield Note(f"Among these runs, {text}.")
+
+
+def comparability_columns(run: Summary | LiveSummary) -> dict[str, object]:
+    others = run.comparability.not_comparable_with
+    return asdict(run.judging) | {
+        "comparable_group": run.comparability.group,
+        "not_comparable_with": "; ".join(others),
+        "not_comparable_because": "; ".join(dict.fromkeys(chain(*others.values()))),
+    }
 
 
 def number(value: float | None, form: str = ".3f") -> str:

@@ -43,7 +43,7 @@ _NOT_JUDGED = "INCOMPLETE: cut-ins are not judged, so there is no verdict"
 _OUTCOMES: dict[str, Outcome] = {"passed": "passed", "regressed": "failure"}
 _OF_A_SIDE = (
     *("planned", "timed", "missed", "simulated", "shard", "line", "timed_by_loudness"),
-    *("judge", "toy_judge", "judged", "set_aside", "not_judged"),
+    *("judging", "toy_judge", "judged", "set_aside", "not_judged"),
 )
 _FLIPS_SHOWN = 10
 _KEY = (

@@ -24,6 +24,8 @@ from ihbench_async.report.document import (
     Grid,
     Heading,
     Note,
+    comparability_columns,
+    comparability_notes,
     dollars,
     interval,
     labelled,
@@ -63,8 +65,11 @@ def live_blocks(summaries: Mapping[str, LiveSummary]) -> Iterator[Block]:
     names = list(summaries)
     for first in range(0, len(names), _AGENTS_ACROSS):
         yield _side_by_side({n: summaries[n] for n in names[first : first + _AGENTS_ACROSS]})
+    yield from comparability_notes({name: run.comparability for name, run in summaries.items()})
     for name, summary in summaries.items():
         yield Heading(f"{live_label(name, summary)}: {live_counts(summary)}")
+        if summary.judge:
+            yield Note(str(summary.judging))
         if summary.by_type:
             yield _by_type(summary)
         if summary.by_type and (summary.judge or summary.memory_checked):
@@ -220,9 +225,9 @@ def live_csv(summaries: Mapping[str, LiveSummary]) -> str:
     """A line for each agent, and for each of its types."""
     lines = []
     for name, summary in summaries.items():
-        names = ("planned", "simulated", "judge", "toy_judge", "shard", "ci")
+        names = ("planned", "simulated", "toy_judge", "shard", "ci")
         of_run = {key: getattr(summary, key) for key in names}
-        of_run |= asdict(summary.line or Line())
+        of_run |= asdict(summary.line or Line()) | comparability_columns(summary)
         totals = ("timed_by_loudness", "cost_usd", "estimated_cost_usd")
         whole = of_run | {key: getattr(summary, key) for key in totals}
         lines.append({"model": name, "group": "all", "part": "", **_flat(summary), **whole})

@@ -6,6 +6,7 @@ import base64
 import hashlib
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from typing import Any
 import jinja2
 
 from ihbench_async._version import __version__
-from ihbench_async.analysis.comparability import differ_in_input, mismatches
+from ihbench_async.analysis.comparability import side_by_side
+from ihbench_async.analysis.run_changes import differ_in_input
 from ihbench_async.analysis.scores import HEADLINE_METRICS, Summary, summarize_results, type_order
 from ihbench_async.dataset.model import Dataset, Sample, clip_paths, replacements
 from ihbench_async.errors import IHBenchError, UsageError
@@ -43,8 +45,7 @@ def write_page(
 ) -> None:
     if output.suffix.lower() not in (".html", ".htm"):  # nor can it then replace paid-for rows
         raise UsageError(f"{output}: the report's name must end in .html")
-    summaries = {name: summarize_results(results) for name, results in runs.items()}
-    summaries = dict(sorted(summaries.items(), key=lambda item: _leaderboard_order(item[1])))
+    summaries = _leaderboard(runs)
     runs = {name: runs[name] for name in summaries}
     data = browser_data.packed(runs, dataset)
     samples = browser_data.shown_samples(runs, dataset) if with_audio else []
@@ -64,6 +65,15 @@ def write_page(
     if output.is_file() and not is_free_for(output, SIGNATURE):
         log.warning("%s was not a report of ours, and is kept as %s", output, *set_aside([output]))
     write_atomically(output, page.encode(errors="replace"), durable=False)
+
+
+def _leaderboard(runs: Mapping[str, Results]) -> dict[str, Summary]:
+    """Runs that can't be compared are not ranked against each other, but group by group."""
+    summaries = {name: summarize_results(results) for name, results in runs.items()}
+    ranked = sorted(runs, key=lambda name: _leaderboard_order(summaries[name]))
+    found = side_by_side({name: runs[name] for name in ranked})
+    ranked.sort(key=lambda name: found[name].group or 0)
+    return {name: replace(summaries[name], comparability=found[name]) for name in ranked}
 
 
 def _leaderboard_order(summary: Summary) -> tuple[bool, bool, float]:
@@ -97,7 +107,7 @@ def _gaps(runs: Mapping[str, Results], dataset: Dataset | None) -> Iterator[str]
 
 
 def _overview(runs: Mapping[str, Results], summaries: Mapping[str, Summary]) -> dict[str, Any]:
-    (first_name, first), *others = runs.items()
+    comparability = {name: summary.comparability for name, summary in summaries.items()}
     types = {kind for summary in summaries.values() for kind in summary.by_type}
     metrics = [
         metric
@@ -114,11 +124,7 @@ def _overview(runs: Mapping[str, Results], summaries: Mapping[str, Summary]) -> 
         "summaries": summaries,
         "metrics": metrics,
         "warnings": [note.text for note in document.warnings(summaries.values())],
-        "mismatches": [
-            f"{first_name} and {name} can't be compared fairly: {'; '.join(found)}."
-            for name, other in others
-            if (found := list(mismatches(first, other)))
-        ],
+        "comparability": [*document.comparability_notes(comparability)],
         "types": sorted(types, key=type_order),
         "depth_charts": [charts.depth_chart(summaries, metric) for metric in metrics],
         "tradeoff_charts": list(filter(None, tradeoffs)),

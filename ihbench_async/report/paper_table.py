@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from ihbench_async.analysis.paper import CREDIT, PaperRow, paper_rows
+from ihbench_async.analysis.paper import CREDIT, JUDGE, PaperRow, paper_rows
 from ihbench_async.analysis.scores import HEADLINE_METRICS, Summary
 from ihbench_async.analysis.standing import Standing
-from ihbench_async.report.document import TITLES, Block, Bullets, Grid, Heading, Note, interval
+from ihbench_async.dataset.model import INTERRUPTION_TYPES
+from ihbench_async.report.document import (
+    TITLES,
+    Block,
+    Bullets,
+    Grid,
+    Heading,
+    Note,
+    interval,
+    number,
+)
 from ihbench_async.report.score_tables import counts, label
+
+Entries = list[tuple[str, Summary | PaperRow]]
 
 
 def paper_blocks(
@@ -16,8 +28,13 @@ def paper_blocks(
 ) -> Iterator[Block]:
     ranked = {name: summaries[name] for name, each in standings.items() if not each.not_ranked}
     yield Heading("Among the paper's rows, by TF" if ranked else "The paper's rows, by TF")
-    yield _table(ranked, standings)
-    yield Note(CREDIT + " Their intervals are rounded.", "aside")
+    entries: Entries = [*ranked.items(), *((row.name, row) for row in paper_rows())]
+    entries.sort(key=lambda entry: -(entry[1].tf_win_rate.value or 0))
+    yield _table(entries, [*ranked], standings)
+    yield Heading("RQ pass rate by type")
+    yield _by_type(entries)
+    text = "Their intervals are rounded. JSON and CSV have intervals by type too."
+    yield Note(f"{CREDIT} {text}", "aside")
     for name, standing in standings.items():
         yield Heading(label(name, summaries[name]))
         if standing.not_ranked:
@@ -30,15 +47,33 @@ def paper_blocks(
         yield Bullets(standing.departures)
 
 
-def _table(ranked: Mapping[str, Summary], standings: Mapping[str, Standing]) -> Grid:
-    entries: list[tuple[str, Summary | PaperRow]] = [(row.name, row) for row in paper_rows()]
-    entries = [*ranked.items(), *entries]
-    entries.sort(key=lambda entry: -(entry[1].tf_win_rate.value or 0))
+def _yours(name: str, summary: Summary) -> str:
+    judge = summary.judging.judge
+    return f"YOURS: {label(name, summary)}" + f", judged by {judge}" * (
+        judge not in (None, JUDGE["model"])
+    )
+
+
+def _by_type(entries: Entries) -> Grid:
+    rows = []
+    for name, scores in entries:
+        if isinstance(scores, Summary):
+            name, by_type = (
+                _yours(name, scores),
+                {k: s.rq_pass_rate for k, s in scores.by_type.items()},
+            )
+        else:
+            by_type = scores.rq_by_type
+        rows.append([name, *(number(by_type[kind].value, ".2f") for kind in INTERRUPTION_TYPES)])
+    return Grid(["model", *INTERRUPTION_TYPES], [rows])
+
+
+def _table(entries: Entries, ranked: Sequence[str], standings: Mapping[str, Standing]) -> Grid:
     rows = []
     for place, (name, scores) in enumerate(entries, 1):
         cells = [interval(getattr(scores, metric)) for metric in HEADLINE_METRICS]
         if isinstance(scores, Summary):
-            rows.append([f"YOURS: {label(name, scores)}", str(place), *cells, *[""] * len(ranked)])
+            rows.append([_yours(name, scores), str(place), *cells, *[""] * len(ranked)])
         else:
             overlaps = (_overlapping(name, standings[run]) for run in ranked)
             rows.append([name, str(place), *cells, *overlaps])

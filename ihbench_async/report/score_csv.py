@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from ihbench_async.analysis import conditions
 from ihbench_async.analysis.paper import paper_rows
@@ -16,6 +16,7 @@ from ihbench_async.analysis.scores import (
     Summary,
 )
 from ihbench_async.analysis.standing import Standing
+from ihbench_async.report.document import comparability_columns
 from ihbench_async.report.markup import as_csv
 
 Line = dict[str, object]
@@ -34,8 +35,17 @@ def score_csv(summaries: Mapping[str, Summary], standings: Mapping[str, Standing
         if line["group"] != "paper":
             summary = summaries[str(line["model"])]
             line |= _conditions(summary) | (_stages(summary) if line["group"] == "all" else {})
+            line |= {"text_only": summary.text_only} | comparability_columns(summary)
     columns = list(dict.fromkeys([*columns, *(column for line in lines for column in line)]))
+    lines += _paper_types() if standings else ()
     return as_csv([columns, *([line.get(column) for column in columns] for line in lines)])
+
+
+def _paper_types() -> Iterator[Line]:
+    for row in paper_rows():
+        for kind, score in row.rq_by_type.items():
+            scores = _estimates(replace(row, rq_pass_rate=score), ("rq_pass_rate",))
+            yield {"model": row.name, "group": "paper_type", "part": kind, **scores}
 
 
 def _lines(name: str, summary: Summary) -> Iterator[Line]:

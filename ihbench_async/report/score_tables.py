@@ -13,6 +13,7 @@ from ihbench_async.report.document import (
     Grid,
     Heading,
     Note,
+    comparability_notes,
     dollars,
     interval,
     labelled,
@@ -41,8 +42,10 @@ def score_blocks(summaries: Mapping[str, Summary], *, in_full: bool) -> Iterator
     """`in_full` adds domains, signals, latency and cost, which the end of a run has no room for."""
     if len(summaries) > 1:
         yield _overview(summaries)
+    yield from comparability_notes({name: run.comparability for name, run in summaries.items()})
     for name, summary in summaries.items():
         yield Heading(f"{label(name, summary)}: {counts(summary)}")
+        yield Note(str(summary.judging))
         if summary.n:
             yield _breakdown(summary, in_full)
         yield from (Note(text, "warning") for text in caveats(summary))

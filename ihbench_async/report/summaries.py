@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import get_args
 
 from ihbench_async.analysis.intervals import IntervalKind
-from ihbench_async.analysis.live_scores import LiveSummary, summarize_cut_ins, went_wrong
-from ihbench_async.analysis.scores import Summary, summarize_results
+from ihbench_async.analysis.live_scores import LiveSummary, summarize_live_runs, went_wrong
+from ihbench_async.analysis.scores import Summary, summarize_runs
 from ihbench_async.dataset.loading import StrPath
 from ihbench_async.errors import UsageError, did_you_mean
 from ihbench_async.store.live_run import (
@@ -29,7 +29,7 @@ def summarize(*paths: StrPath, ci: IntervalKind = "bootstrap") -> dict[str, Summ
     """Scores by model name. A path is a results file, a folder of them, or a run's folder."""
     _check_interval(ci)
     runs = read_runs(map(Path, paths))
-    return {name: summarize_results(results, ci) for name, results in runs.items()}
+    return summarize_runs(runs, ci)
 
 
 def summarize_calls(*paths: StrPath, ci: IntervalKind = "cluster") -> dict[str, LiveSummary]:
@@ -39,7 +39,7 @@ def summarize_calls(*paths: StrPath, ci: IntervalKind = "cluster") -> dict[str, 
     """
     _check_interval(ci)
     runs = read_live_runs(map(Path, paths))
-    return {name: summarize_cut_ins(run, ci) for name, run in runs.items()}
+    return summarize_live_runs(runs, ci)
 
 
 def failed_live_samples(path: StrPath) -> set[str]:

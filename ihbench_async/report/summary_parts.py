@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ihbench_async.analysis.intervals import IntervalKind
-from ihbench_async.analysis.live_scores import summarize_cut_ins
+from ihbench_async.analysis.live_scores import summarize_live_runs
 from ihbench_async.analysis.live_thresholds import check_live_threshold
 from ihbench_async.analysis.paper import paper_rows
-from ihbench_async.analysis.scores import summarize_results
+from ihbench_async.analysis.scores import summarize_runs
 from ihbench_async.analysis.standing import standing
 from ihbench_async.analysis.thresholds import LiveThreshold, Threshold, check_threshold
 from ihbench_async.report.datasets import find_benchmark
@@ -47,7 +47,7 @@ def replay_part(
     *,
     with_paper: bool,
 ) -> Part:
-    summaries = {name: summarize_results(results, ci) for name, results in runs.items()}
+    summaries = summarize_runs(runs, ci)
     data: dict[str, Any] = {"models": summaries}
     blocks, standings = list(score_blocks(summaries, in_full=True)), None
     if with_paper:
@@ -69,7 +69,7 @@ def replay_part(
 def live_part(
     runs: Mapping[str, LiveRun], thresholds: Sequence[LiveThreshold], ci: IntervalKind
 ) -> Part:
-    summaries = {name: summarize_cut_ins(run, ci) for name, run in runs.items()}
+    summaries = summarize_live_runs(runs, ci)
     checked = {
         name: [check_live_threshold(each, run, summaries[name]) for each in thresholds]
         for name, run in runs.items()

@@ -15,7 +15,7 @@ from ihbench_async.analysis.audit import audit
 from ihbench_async.analysis.correlation import correlation
 from ihbench_async.analysis.depth import depth_slope, slopes_differ, slopes_differ_from_zero
 from ihbench_async.analysis.estimates import Estimate
-from ihbench_async.analysis.modality import MARGINS, audio_minus_text, modality_gap
+from ihbench_async.analysis.modality import MARGINS, audio_minus_text, modality_gap, pooled_gap
 from ihbench_async.analysis.scores import METRICS
 from tests.analysis.made import parsed, random_rows, results, row
 
@@ -66,9 +66,21 @@ def test_equivalence_matches_statsmodels(rng, gap, within):
     assert found.equivalent_within == within
 
 
+def test_the_clustered_modality_test_keeps_its_rate_of_false_alarms(rng):
+    samples = [(f"c{call}", f"c{call}_{turn}") for call in range(30) for turn in range(5)]
+    alarms = np.zeros(2)
+    for _ in range(300):
+        by_call = rng.normal(0, 0.1, 30).repeat(5)  # the same for every model, and 0 on average
+        models = [dict(zip(samples, rng.normal(by_call, 0.3), strict=True)) for _ in range(4)]
+        gap = pooled_gap(models)
+        alarms += [gap.p_audio_worse < 0.05, gap.clustered.p_audio_worse < 0.05]
+    assert (alarms[0] / 300 > 0.12, 0.02 < alarms[1] / 300 < 0.08) == (True, True)
+    assert pooled_gap([dict.fromkeys(samples[:20], 0.1)]).clustered.p_audio_worse is None
+
+
 def test_a_planted_modality_gap_is_recovered():
     audio, text = (parsed(random_rows(seed, calls=45, tf=tf)) for seed, tf in ((1, 0.4), (2, 0.48)))
-    found = modality_gap(audio_minus_text(audio, text, METRICS["tf_win_rate"]))
+    found = pooled_gap([audio_minus_text(audio, text, METRICS["tf_win_rate"])])
     assert found.low < -0.08 < found.high < 0
 
 

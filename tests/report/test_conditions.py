@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ihbench_async.analysis import paper
-from ihbench_async.analysis.comparability import input_changes
+from ihbench_async.analysis.comparability import disparities
 from ihbench_async.dataset.model import sample_digests
 from ihbench_async.report.datasets import describes, has_baselines_of
 from ihbench_async.store.results import read_results
@@ -55,7 +55,7 @@ def test_beside_a_full_run_tf_reads_not_scored(ihbench):
     paths = write_ours("a.jsonl", rq_only(random_rows())), write_ours("b.jsonl", random_rows())
     assert "not scored" in ihbench("summarize", *paths).out
     text = page(ihbench, *paths)
-    assert ("not scored" in text, "compared fairly" in text) == (True, False)
+    assert ("not scored" in text, "be compared" in text) == (True, False)
 
 
 @pytest.mark.parametrize("analysis", ["depth", "audit"])
@@ -167,4 +167,4 @@ def test_the_audio_of_a_grown_dataset_is_compared_by_sample(digest, notes):
         return read_results(write_ours(f"{name}.jsonl", [row()], **source))
 
     sides = run("a", {"c0_1": "same"}), run("b", {"c0_1": digest, "c1_1": "new"})
-    assert list(input_changes(*sides)) == notes
+    assert [each.text for each in disparities(*sides) if each.aspect == "input"] == notes

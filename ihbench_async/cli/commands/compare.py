@@ -12,6 +12,7 @@ from ihbench_async.errors import UsageError
 from ihbench_async.files.text import one_line
 
 if TYPE_CHECKING:
+    from ihbench_async.analysis.conditions import Run
     from ihbench_async.report.junit import Suite
     from ihbench_async.report.printing import Findings
 
@@ -102,19 +103,25 @@ def _are_live(*sides: Path) -> bool:
     return True
 
 
+def _comparability_notes(base: "Run", candidate: "Run", gate: _Gate, *, force: bool) -> list[str]:
+    from ihbench_async.analysis.comparability import doubts, mismatches, require_comparable
+
+    sides = base, candidate
+    advice = "" if gate["shared"] or mismatches(*sides, shared=True) else _TRY_SHARED
+    check = partial(mismatches, shared=gate["shared"])
+    return [*require_comparable(*sides, check, force=force, advice=advice), *doubts(*sides)]
+
+
 def _of_replays(
     base: Path, candidate: Path, gate: _Gate, *, force: bool
 ) -> tuple[str, "Findings", "Suite"]:
-    from ihbench_async.analysis.comparability import doubts, mismatches, require_comparable
     from ihbench_async.analysis.comparison import compare_results
     from ihbench_async.report.comparison_findings import comparison_findings
     from ihbench_async.report.comparison_junit import comparison_suite
     from ihbench_async.report.summaries import read_run
 
     sides = read_run(base), read_run(candidate)
-    advice = "" if gate["shared"] or any(mismatches(*sides, shared=True)) else _TRY_SHARED
-    check = partial(mismatches, shared=gate["shared"])
-    notes = [*require_comparable(*sides, check, force=force, advice=advice), *doubts(*sides)]
+    notes = _comparability_notes(*sides, gate, force=force)
     comparison = compare_results(*sides, **gate)
     findings = comparison_findings(comparison, *sides, notes)
     return comparison.verdict, findings, comparison_suite(comparison, *sides, findings)
@@ -123,19 +130,12 @@ def _of_replays(
 def _of_calls(
     base: Path, candidate: Path, gate: _Gate, margin_s: float, *, force: bool
 ) -> tuple[str, "Findings", "Suite"]:
-    from ihbench_async.analysis.comparability import (
-        live_doubts,
-        live_mismatches,
-        require_comparable,
-    )
     from ihbench_async.analysis.live_comparison import compare_live_runs
     from ihbench_async.report.live_comparison import live_comparison_findings, live_comparison_suite
     from ihbench_async.report.summaries import read_live_run
 
     sides = read_live_run(base), read_live_run(candidate)
-    advice = "" if gate["shared"] or any(live_mismatches(*sides, shared=True)) else _TRY_SHARED
-    check = partial(live_mismatches, shared=gate["shared"])
-    notes = [*require_comparable(*sides, check, force=force, advice=advice), *live_doubts(*sides)]
+    notes = _comparability_notes(*sides, gate, force=force)
     comparison = compare_live_runs(*sides, margin_s=margin_s, **gate)
     findings = live_comparison_findings(comparison, *sides, notes)
     return comparison.verdict, findings, live_comparison_suite(comparison, *sides, findings)

@@ -42,4 +42,4 @@ def audit_findings(runs: Mapping[str, Results]) -> Findings:
     if not all(found.both_orders for found in audits.values()):
         advice = "For the flip rate, repeat `run` or `judge` with --both-orders."
         blocks.append(Note(f"{advice} Only the swapped verdicts are paid for."))
-    return with_runs(runs, {"models": audits}, blocks)
+    return with_runs(runs, {"models": audits}, blocks, scored)

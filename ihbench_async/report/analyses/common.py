@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ihbench_async.analysis.conditions import is_rq_only, line_of
+from ihbench_async.analysis.comparability import Comparability, side_by_side
+from ihbench_async.analysis.conditions import expected_keys, is_rq_only, judging_of, line_of
 from ihbench_async.errors import UsageError
-from ihbench_async.report.document import Block, Grid, Heading, Note, labelled, marks, warnings
+from ihbench_async.report.document import (
+    Block,
+    Grid,
+    Heading,
+    Note,
+    comparability_notes,
+    labelled,
+    marks,
+    warnings,
+)
 from ihbench_async.report.printing import Findings
 from ihbench_async.store.results import Results
 
 
-def run_label(name: str, results: Results) -> str:
-    return labelled(
-        name, marks(results) + ["incomplete"] * (_judged(results) < len(results.planned))
-    )
+def run_label(name: str, results: Results, group: int | None = None) -> str:
+    incomplete = _judged(results) < len(expected_keys(results))
+    words = [f"group {group}"] * bool(group) + ["incomplete"] * incomplete
+    return labelled(name, marks(results) + words)
 
 
 def one_run_per_model(runs: Mapping[str, Results]) -> tuple[dict[str, Results], list[Block]]:
@@ -45,23 +56,43 @@ def _judged(results: Results) -> int:
 
 
 def with_runs(
-    runs: Mapping[str, Results], data: dict[str, Any], blocks: Iterable[Block]
+    runs: Mapping[str, Results],
+    data: dict[str, Any],
+    blocks: Iterable[Block],
+    pooled: Iterable[str] = (),
 ) -> Findings:
+    """`pooled` names the runs whose figures were combined, or set side by side."""
+    found = dict.fromkeys(runs, Comparability()) | side_by_side({n: runs[n] for n in pooled})
     counts = {
-        name: {"planned": len(run.planned), "answered": run.answered, "judged": _judged(run)}
+        name: {"planned": len(expected_keys(run)), "answered": run.answered, "judged": _judged(run)}
         for name, run in runs.items()
     }
     described = {
         name: counts[name]
         | {key: getattr(run, key) for key in ("simulated", "toy_judge", "shard")}
-        | {"rq_only": is_rq_only(run), "line": line_of(run)}
+        | {"rq_only": is_rq_only(run), "line": line_of(run), "text_only": run.text_only}
+        | {"judging": judging_of(run), "comparability": found[name]}
         for name, run in runs.items()
     }
-    rows = [[run_label(name, run), *map(str, counts[name].values())] for name, run in runs.items()]
+    rows = [
+        [run_label(name, run, found[name].group), *map(str, counts[name].values())]
+        for name, run in runs.items()
+    ]
     table: list[Block] = (
         [Heading("Rows"), Grid(["run", "planned", "answered", "judged"], [rows])] if runs else []
     )
-    return Findings(data | {"runs": described}, [*blocks, *table, *warnings(runs.values())])
+    notes = [*_judging_notes(runs), *warnings(runs.values())]
+    return Findings(
+        data | {"runs": described}, [*blocks, *comparability_notes(found), *table, *notes]
+    )
+
+
+def _judging_notes(runs: Mapping[str, Results]) -> Iterator[Note]:
+    names = defaultdict(list)
+    for name, run in runs.items():
+        names[judging_of(run)].append(name)
+    for judging, its_runs in names.items():
+        yield Note(f"For {', '.join(its_runs)}. {judging}" if len(names) > 1 else str(judging))
 
 
 def p_value(p: float | None) -> str:

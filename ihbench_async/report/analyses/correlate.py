@@ -59,7 +59,7 @@ def correlation_findings(runs: Mapping[str, Results], scores: Path | None) -> Fi
         blocks.append(Note(f"Left out, as no model here has the name: {listed}.", "warning"))
     found = [{"between": pair, **vars(each)} for pair, each in pairs.items()]
     data = {"pairs": found, "mean_pearson": means, "unmatched": outside.unmatched}
-    return with_runs(runs, data | {"counted": list(models)}, blocks)
+    return with_runs(runs, data | {"counted": list(models)}, blocks, counted)
 
 
 def _axis(models: Mapping[str, Summary | PaperRow], metric: str) -> dict[str, float]:

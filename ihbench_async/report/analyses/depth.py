@@ -55,7 +55,7 @@ def depth_findings(
         blocks.append(Note("Say which unknown weights are --open or --closed.", "aside"))
     models = {name: {"weights": weights[name], "slope": slopes[name]} for name in scored}
     data = {"models": models, "means": means, "open_minus_closed": contrast}
-    return with_runs(runs, data | {"counted": list(counted)}, blocks)
+    return with_runs(runs, data | {"counted": list(counted)}, blocks, counted)
 
 
 def _weights(

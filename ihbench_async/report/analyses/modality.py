@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ihbench_async.analysis.comparability import input_changes, mismatches, require_comparable
-from ihbench_async.analysis.conditions import line_of
-from ihbench_async.analysis.modality import MARGINS, Gap, audio_minus_text, modality_gap
+from ihbench_async.analysis.comparability import MEASUREMENT, disparities, require_comparable
+from ihbench_async.analysis.conditions import model_of
+from ihbench_async.analysis.modality import MARGINS, Gap, audio_minus_text, pooled_gap
 from ihbench_async.analysis.scores import HEADLINE_METRICS, METRICS, scored_metrics
 from ihbench_async.errors import UsageError
 from ihbench_async.report.analyses.common import p_value, run_label, with_runs
@@ -17,6 +17,12 @@ from ihbench_async.report.summaries import pair_by_name, read_runs
 from ihbench_async.store.results import Results
 
 Pairs = Mapping[str, tuple[Results, Results]]  # audio, text
+
+_KEY = (
+    "Paired by sample. In brackets: 95% t intervals. The paper's test takes all samples and models "
+    "to be independent, so it can find gaps that are not there. The clustered test allows for "
+    "shared conversations, and needs five. Rely on that one."
+)
 
 
 def modality_pairs(audio: Path, text: Path | None) -> Pairs:
@@ -34,41 +40,59 @@ def modality_pairs(audio: Path, text: Path | None) -> Pairs:
 
 
 def modality_findings(pairs: Pairs, *, force: bool) -> Findings:
-    notes = [
-        note
-        for pair in pairs.values()
-        for note in require_comparable(*pair, mismatches, input_changes, force=force)
-    ]
-    if len({str(line_of(audio)) for audio, _ in pairs.values()}) > 1:
-        notes.append("The pooled rows mix runs that were heard over different lines.")
+    notes = [n for pair in pairs.values() for n in require_comparable(*pair, _refused, force=force)]
+    notes += [note for name, pair in pairs.items() for note in _other_causes(name, *pair)]
     models: dict[str, dict[str, Gap]] = {name: {} for name in pairs}
     pooled: dict[str, Gap] = {}
-    blocks: list[Block] = []
+    blocks: list[Block] = [Note(text, "warning") for text in notes]
     for metric in HEADLINE_METRICS:
-        everything, rows = [], []
+        everything, sections = [], []
         for name, (audio, text) in pairs.items():
-            differences = audio_minus_text(audio.rows, text.rows, METRICS[metric])
-            everything += differences
-            models[name][metric] = modality_gap(differences)
+            everything.append(audio_minus_text(audio.rows, text.rows, METRICS[metric]))
+            models[name][metric] = pooled_gap(everything[-1:])
             if metric in scored_metrics(audio, text):
-                rows.append(_row(run_label(name, audio), models[name][metric]))
-        pooled[metric] = modality_gap(everything)
-        if not rows:
+                sections.append(_rows(_pair_label(name, audio, text), models[name][metric]))
+        pooled[metric] = pooled_gap(everything)
+        if not sections:
             continue
-        sections = [rows, [_row("pooled", pooled[metric])]] if len(pairs) > 1 else [rows]
+        sections += [_rows("pooled", pooled[metric])] if len(pairs) > 1 else []
         headings = ["model", "n", "difference", *(f"p within {m}" for m in MARGINS)]
         blocks += [
             Heading(f"{TITLES[metric]}: audio minus text"),
             Grid([*headings, "equivalent", "p audio is worse"], sections),
         ]
-    blocks.append(Note("Paired by sample. In brackets: 95% t intervals.", "aside"))
-    blocks += [Note(text, "warning") for text in notes]
+    blocks.append(Note(_KEY, "aside"))
     runs = {
         f"{name}: {side}": run
         for name, pair in pairs.items()
         for side, run in zip(("audio", "text"), pair, strict=True)
     }
-    return with_runs(runs, {"models": models, "pooled": pooled, "notes": notes}, blocks)
+    sides = {name: {"audio": model_of(a), "text": model_of(t)} for name, (a, t) in pairs.items()}
+    data = {"models": models, "pooled": pooled, "notes": notes, "pairs": sides}
+    return with_runs(runs, data, blocks, [f"{name}: audio" for name in pairs])
+
+
+def _refused(audio: Results, text: Results) -> list[str]:
+    found = disparities(audio, text)
+    return [each.text for each in found if each.aspect in (*MEASUREMENT, "prompt")]
+
+
+def _other_causes(name: str, audio: Results, text: Results) -> Iterator[str]:
+    for each in disparities(audio, text):
+        if each.aspect in ("model", "format"):
+            yield f"The gap of {name} may not be due to the input alone, as {each.text}."
+
+
+def _pair_label(name: str, audio: Results, text: Results) -> str:
+    heard, read = model_of(audio), model_of(text)
+    return run_label(name if heard == read else f"{heard} on audio, {read} on text", audio)
+
+
+def _rows(name: str, gap: Gap) -> list[list[str]]:
+    return [
+        _row(name, gap),
+        *([_row("the same, clustered", gap.clustered)] if gap.clustered else []),
+    ]
 
 
 def _row(name: str, gap: Gap) -> list[str]:
