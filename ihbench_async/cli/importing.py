@@ -22,7 +22,7 @@ from ihbench_async.config.loading import load_transcriber
 from ihbench_async.engine.live.imported_dataset import DatasetPipeline, ImportedDataset
 from ihbench_async.engine.live.importing import NAME, Import, ImportedCall, find_sources
 from ihbench_async.engine.live.pipeline import LivePipeline, open_review_pipeline
-from ihbench_async.errors import DataError, UsageError
+from ihbench_async.errors import DataError, StorageError, UsageError
 from ihbench_async.files.reading import read_text
 from ihbench_async.files.sizes import LARGEST_SETTINGS_BYTES
 from ihbench_async.files.text import one_line, whole_characters
@@ -36,7 +36,7 @@ _LOUD_ECHO_DB = -15
 
 def system_prompt_of(given: str) -> str:
     if os.path.isfile(given):
-        given = read_text(Path(given), LARGEST_SETTINGS_BYTES).replace("\r\n", "\n")
+        given = "\n".join(read_text(Path(given), LARGEST_SETTINGS_BYTES).splitlines())
     elif re.fullmatch(r"\S*(\.[A-Za-z]\w{0,3}|[/\\]\S*)", given):
         raise UsageError(f"--system-prompt: there is no file {given}")
     if not given.strip():
@@ -95,7 +95,10 @@ def execute_import(
     tell = partial(_tell_of, errors)
     rehearsed = job.rehearse(sources, tell) if options.dry_run else None
     if rehearsed is None:
-        job.run(sources, tell)
+        try:
+            job.run(sources, tell)
+        except StorageError as error:  # before any paid call
+            raise UsageError(str(error)) from error
     if not job.calls:
         raise DataError(faults)
     try:
