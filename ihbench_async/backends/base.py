@@ -58,6 +58,7 @@ class RunServices:
     save_note: Callable[[str, str], object] = lambda key, text: None
     pay: Callable[[str, float], object] = lambda call, dollars: None  # a refund is negative
     learn_limits: Callable[[RateLimits], object] = lambda limits: None
+    transcribes_anew: bool = False  # the last turn, for every reply, as in a real call
 
 
 class RepliesKept(Unusable):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -106,7 +106,8 @@ class Cascade(Backend):
         )
 
     async def _as_text(self, turns: tuple[Turn, ...]) -> list[Turn]:
-        written = await gather(partial(self._written, turn) for turn in turns)
+        anew = turns[-1] if self._run.transcribes_anew else None
+        written = await gather(partial(self._written, turn, turn is anew) for turn in turns)
         # The transcriber has had its own retries. What befell it is no news of the text model.
         if reason := self._limiter.halt.reason:
             raise Fatal(reason)
@@ -115,13 +116,13 @@ class Cascade(Backend):
                 raise Rejected(f"transcriber: {each}", usage=Usage())
         return [each for each in written if isinstance(each, Turn)]
 
-    async def _written(self, turn: Turn) -> Turn:
+    async def _written(self, turn: Turn, anew: bool) -> Turn:
         if (audio := turn.audio) is None:
             return turn
         clip, notes = digest(audio.data), self._run.notes
         key = f"transcript:{clip}"
-        async with self._being_heard[key]:
-            if key not in notes:
+        async with nullcontext() if anew else self._being_heard[key]:
+            if anew or key not in notes:
                 attempt = partial(self._limiter.call, Usage(), partial(self._hear, audio))
                 reply = await self._limiter.retrying(attempt, Work("transcript", key, key))
                 for name, text in ((key, reply.text), (f"seconds:{clip}", str(reply.last_token_s))):

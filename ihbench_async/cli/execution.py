@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import logging
-import signal
-import sys
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -15,23 +14,20 @@ from rich.console import Console
 
 from ihbench_async.cli.messages import print_forecast, print_outcomes, print_scores_of, print_time
 from ihbench_async.cli.options import Exit, RunFlags
-from ihbench_async.cli.process import tuned_for_streaming
-from ihbench_async.cli.progress import NoticeHandler, show_progress
+from ihbench_async.cli.process import allow_many_files, tuned_for_streaming
+from ihbench_async.cli.processes import run_as_shards, shards_with_work, warn_of_shard_limits
+from ihbench_async.cli.progress import NoticeHandler, progress_and_ctrl_c
 from ihbench_async.cli.terminal import detach_from_terminal
-from ihbench_async.concurrency import Halt
 from ihbench_async.engine.pipeline import Pipeline, open_pipeline
-from ihbench_async.engine.progress import JobProgress, LiveOutcome, Outcome
+from ihbench_async.engine.processes.worker import Run, Runnable
+from ihbench_async.engine.progress import LiveOutcome, Outcome
 from ihbench_async.errors import IHBenchError
 from ihbench_async.files.writing import name_of_our_own
+from ihbench_async.limits.limiter import Limiters
 from ihbench_async.planning.forecast import forecast
 from ihbench_async.planning.plan import Plan, Shard
 from ihbench_async.planning.preflight import preflight
 from ihbench_async.report.terminal import console
-
-INTERRUPTED = "interrupted"
-
-_GRACE_S = 10
-_OPEN_FILES = 10_240
 
 log = logging.getLogger(__name__)
 
@@ -43,22 +39,13 @@ def prepare_process() -> Console:
     detach_from_terminal()
     errors = console(stderr=True)
     logging.getLogger("ihbench_async").addHandler(NoticeHandler(errors))
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError, OSError):  # the usual 1,024 or 256 is too few for many sockets
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    allow_many_files()
     return errors
 
 
-async def run_with_progress(pipeline: Pipeline, errors: Console) -> bool:
+async def run_with_progress(pipeline: Runnable, errors: Console) -> bool:
     """Says whether it was interrupted."""
-    paced = any(
-        job_run.inference and job_run.inference.backend.config.pace != "none"
-        for job_run in pipeline.job_runs
-    )
-    with tuned_for_streaming(paced=paced):
+    with tuned_for_streaming(paced=pipeline.is_paced):
         async with progress_and_ctrl_c(
             pipeline.limiters.halt, pipeline.progress, errors
         ) as interrupted:
@@ -66,43 +53,27 @@ async def run_with_progress(pipeline: Pipeline, errors: Console) -> bool:
     return interrupted.is_set()
 
 
-@asynccontextmanager
-async def progress_and_ctrl_c(
-    halt: Halt, progress: Sequence[JobProgress], errors: Console
-) -> AsyncIterator[anyio.Event]:
-    """Shows progress and handles Ctrl-C, which sets the event."""
-    interrupted = anyio.Event()
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(_stop_on_signals, halt, interrupted, tasks.cancel_scope)
-        tasks.start_soon(show_progress, progress, errors)
-        yield interrupted
-        tasks.cancel_scope.cancel()
-
-
-async def _stop_on_signals(
-    halt: Halt, interrupted: anyio.Event, everything: anyio.CancelScope
-) -> None:
-    if sys.platform == "win32":
-        return  # it has no signal receiver; Ctrl-C cancels, and what is stored is safe
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-        await anext(signals)
-        interrupted.set()
-        halt.set(INTERRUPTED)
-        log.warning("Stopping. Calls in flight get %d s to finish; Ctrl-C quits now.", _GRACE_S)
-        with anyio.move_on_after(_GRACE_S):
-            await anext(signals)
-        everything.cancel()
-
-
 def execute(
-    plan: Plan, options: RunFlags, *, report: Path | None = None, files_are_kept: bool = True
+    plan: Plan,
+    options: RunFlags,
+    *,
+    report: Path | None = None,
+    files_are_kept: bool = True,
+    processes: int = 1,
+    plan_of: Callable[[Shard], Plan] | None = None,
 ) -> None:
+    """Each of several `processes` makes its own plan, so `plan_of` must pickle."""
     errors = prepare_process()
+    warn_of_shard_limits(plan)
     if options.dry_run:
         print_forecast(forecast(preflight(plan, needs_keys=False)))
         return
 
     async def run() -> tuple[Pipeline, list[Outcome], bool]:
+        if plan_of and len(shards := shards_with_work(plan, processes)) > 1:
+            works = [partial(_run_shard, plan_of, shard) for shard in shards]
+            async with run_as_shards(plan, open_pipeline, works, errors) as ran:
+                return ran.pipeline, ran.pipeline.outcomes(), ran.was_interrupted
         async with open_pipeline(plan) as pipeline:
             interrupted = await run_with_progress(pipeline, errors)
             return pipeline, pipeline.outcomes(), interrupted
@@ -112,11 +83,19 @@ def execute(
     idle = {job.name for job in pipeline.progress if job.only_reused}
     del pipeline  # it holds every stored row, and the report reads them again
     print_scores_of(outcomes)
-    print_time(time_account)
+    if time_account.wall_s:  # or other processes did the work
+        print_time(time_account)
     if report and not (interrupted or plan.shard):
         write_report_of(plan, outcomes, report, errors)
     print_outcomes(outcomes, files_are_kept=files_are_kept, overwrote=plan.overwrite, idle=idle)
     exit_with_status(plan.shard, options.allow_missing, outcomes, interrupted, storage_failure)
+
+
+async def _run_shard(
+    plan_of: Callable[[Shard], Plan], shard: Shard, limiters: Limiters, run: Run
+) -> None:
+    async with open_pipeline(replace(plan_of(shard), overwrite=False), limiters) as pipeline:
+        await run(pipeline)
 
 
 def exit_with_status(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,10 +13,10 @@ from rich.console import Console
 
 from ihbench_async.analysis.live_scores import summarize_live_runs
 from ihbench_async.authoring.adaptive.script import AdaptiveScript
-from ihbench_async.cli.execution import exit_with_status, prepare_process, progress_and_ctrl_c
+from ihbench_async.cli.execution import exit_with_status, prepare_process, run_with_progress
 from ihbench_async.cli.messages import print_forecast, print_outcomes
 from ihbench_async.cli.options import JudgeFlags, RunFlags
-from ihbench_async.cli.process import tuned_for_streaming
+from ihbench_async.cli.processes import Ran, run_as_shards, shards_with_work, warn_of_shard_limits
 from ihbench_async.config.loading import load_transcriber
 from ihbench_async.engine.live.pipeline import (
     LivePipeline,
@@ -22,28 +24,59 @@ from ihbench_async.engine.live.pipeline import (
     open_review_pipeline,
 )
 from ihbench_async.engine.live.script import DatasetScript
+from ihbench_async.engine.processes.worker import Run
 from ihbench_async.errors import UsageError
+from ihbench_async.limits.limiter import Limiters
 from ihbench_async.planning.live import LivePlan, check_calls
-from ihbench_async.planning.plan import Shard
+from ihbench_async.planning.plan import Plan, Shard
 from ihbench_async.planning.review import ReviewPlan, check_review, stored_calls
 from ihbench_async.report.terminal import print_live_scores
 from ihbench_async.store.live_run import read_calls
 
 
-def execute_calls(live: LivePlan, options: RunFlags, *, files_are_kept: bool = True) -> None:
+def execute_calls(
+    live: LivePlan,
+    options: RunFlags,
+    *,
+    files_are_kept: bool = True,
+    processes: int = 1,
+    plan_of: Callable[[Shard], LivePlan] | None = None,
+) -> None:
+    """Each of several `processes` makes its own plan, so `plan_of` must pickle."""
     errors = prepare_process()
+    warn_of_shard_limits(live.plan)
+    if live.tap and processes > 1:
+        raise UsageError("a tap needs one call at a time, so it can't go with --processes")
     if options.dry_run:
         checked = check_calls(live, needs_keys=False)
         print_forecast([f for each in checked for f in each.forecasts()], of_calls=True)
         return
-    run_live(
-        open_live_pipeline(live, AdaptiveScript if live.caller else DatasetScript),
-        errors,
-        shard=live.plan.shard,
-        allow_missing=options.allow_missing,
-        overwrote=options.overwrite,
-        files_are_kept=files_are_kept,
-    )
+
+    async def run() -> Ran[LivePipeline, float | None]:
+        if not (plan_of and len(shards := shards_with_work(live.plan, processes)) > 1):
+            return await _run_here(_open(live, live.plan), errors)
+        works = [partial(_run_shard, plan_of, shard) for shard in shards]
+        async with run_as_shards(live.plan, partial(_open, live), works, errors) as ran:
+            return ran
+
+    ran = anyio.run(run)
+    _finish(ran, errors, live.plan.shard, options.allow_missing, options.overwrite, files_are_kept)
+
+
+def _open(
+    live: LivePlan, plan: Plan, limiters: Limiters | None = None
+) -> AbstractAsyncContextManager[LivePipeline]:
+    script = AdaptiveScript if live.caller else DatasetScript
+    return open_live_pipeline(replace(live, plan=plan), script, limiters)
+
+
+async def _run_shard(
+    plan_of: Callable[[Shard], LivePlan], shard: Shard, limiters: Limiters, run: Run
+) -> float | None:
+    live = plan_of(shard)
+    async with _open(live, replace(live.plan, overwrite=False), limiters) as pipeline:
+        await run(pipeline)
+    return pipeline.clock_late_s
 
 
 def judge_calls(
@@ -88,20 +121,29 @@ def run_live(
     opening: AbstractAsyncContextManager[LivePipeline],
     errors: Console,
     *,
-    shard: Shard | None = None,
     allow_missing: int = 0,
     overwrote: bool = False,
-    files_are_kept: bool = True,
 ) -> None:
-    async def run() -> tuple[LivePipeline, bool]:
-        async with opening as pipeline:
-            with tuned_for_streaming(paced=True):
-                halt = pipeline.limiters.halt
-                async with progress_and_ctrl_c(halt, pipeline.progress, errors) as interrupted:
-                    await pipeline.run()
-            return pipeline, interrupted.is_set()
+    _finish(anyio.run(_run_here, opening, errors), errors, None, allow_missing, overwrote, True)
 
-    pipeline, interrupted = anyio.run(run)
+
+async def _run_here(
+    opening: AbstractAsyncContextManager[LivePipeline], errors: Console
+) -> Ran[LivePipeline, float | None]:
+    async with opening as pipeline:
+        was_interrupted = await run_with_progress(pipeline, errors)
+    return Ran(pipeline, was_interrupted, [pipeline.clock_late_s])
+
+
+def _finish(
+    ran: Ran[LivePipeline, float | None],
+    errors: Console,
+    shard: Shard | None,
+    allow_missing: int,
+    overwrote: bool,
+    files_are_kept: bool,
+) -> None:
+    pipeline, interrupted, clocks_late_s = ran
     outcomes = pipeline.outcomes()
     if summaries := {each.name: each.summary for each in outcomes if each.summary}:
         if len(summaries) > 1:  # only the files show whether the runs can be compared
@@ -113,8 +155,7 @@ def run_live(
                 }
             )
         print_live_scores(summaries)
-    clocks = [each.calling.placing.lateness for each in pipeline.agent_runs if each.calling]
-    if late_s := max(filter(None, (each.percentile(0.99) for each in clocks)), default=None):
+    if late_s := max(filter(None, clocks_late_s), default=None):
         errors.print(f"\nOur clock was {1000 * late_s:.1f} ms late at p99.")
     idle = {job.name for job in pipeline.progress if job.only_reused}
     print_outcomes(outcomes, files_are_kept=files_are_kept, overwrote=overwrote, idle=idle)

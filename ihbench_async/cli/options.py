@@ -83,6 +83,10 @@ ShardFlag = Annotated[
     str | None,
     Option(metavar="I/N", help="Do share I (from 0) of N. [default: as torchrun or srun says]"),
 ]
+Processes = Annotated[
+    int,
+    Option(min=1, max=256, help="Use this many processes. They share the quotas and the cost cap."),
+]
 TextOnly = Annotated[bool, Option("--text-only", help="Send transcripts in place of audio.")]
 RqOnly = Annotated[
     bool, Option("--rq-only", help="Score RQ alone, which needs no baseline or TF criteria.")

@@ -1,16 +1,27 @@
-"""The process's allocator and garbage collector, set so that neither holds up a stream."""
+"""The process's limits, allocator and garbage collector, set so that none holds up a stream."""
 
 from __future__ import annotations
 
 import ctypes
 import gc
 import platform
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 # Collecting old objects stops every stream for up to half a second, so it must be rare.
 _RARE_OLD_COLLECTIONS = (700, 2000, 1)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_OPEN_FILES = 10_240
+
+
+def allow_many_files() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):  # the usual 1,024 or 256 is too few for many sockets
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
 
 @contextmanager

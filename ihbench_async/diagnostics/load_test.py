@@ -2,129 +2,215 @@
 
 from __future__ import annotations
 
+import bisect
 import math
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 import anyio
 
+from ihbench_async.analysis.live_scores import BACKCHANNEL
 from ihbench_async.audio.pacing import percentile
+from ihbench_async.backends.links.registry import create_live_agent
+from ihbench_async.config.live import CallConfig
 from ihbench_async.config.settings import ModelConfig
-from ihbench_async.dataset.model import Dataset
-from ihbench_async.engine.pipeline import Pipeline, open_pipeline
-from ihbench_async.engine.replay.inference import ReplyStage
+from ihbench_async.dataset.model import INTERRUPTION_TYPES, Dataset
+from ihbench_async.diagnostics.load_levels import Measures, Metric
+from ihbench_async.engine.calls import PaidCalls
+from ihbench_async.engine.live.pipeline import open_live_pipeline
+from ihbench_async.engine.pipeline import open_pipeline
+from ihbench_async.engine.processes.shared_limits import share_of
+from ihbench_async.engine.processes.worker import Run, Runnable
+from ihbench_async.limits.limiter import Limiters
+from ihbench_async.planning.dials import plan_dials
+from ihbench_async.planning.forecast import Forecast, forecast
+from ihbench_async.planning.live import LivePlan, check_calls
 from ihbench_async.planning.plan import Job, Plan
-from ihbench_async.store.rows import ResponseRow, read_rows
+from ihbench_async.planning.preflight import preflight
+from ihbench_async.planning.selection import Selection
+from ihbench_async.store.rows import CutInRow, ResponseRow, read_rows
 
-Metric = Literal["first_token", "completion"]
+GUESSED_REPLY_S = 1.0
+GUESSED_CALL_S = 20.0
 
 _FEWEST_REPLIES = 10
 _LAG_PROBE_S = 0.01
-_MOST_OWN_DELAY_S = 0.010  # at p99; beyond it, the figures say as much about us as the endpoint
+_TIME_IS_UP = "the level's time is up"
+_SPARE_WORK = 20  # times what is guessed to fit into a duration
+_MOST_SPARE_REPLIES = 100_000
+_MOST_QUOTA_WAIT = 0.1  # of the workers' time
 
 
 @dataclass(frozen=True)
-class Latency:
-    p50: float
-    p95: float
-    p99: float
+class Part:
+    """One process's share of a level."""
+
+    level: int
+    place: int = 0
+    count: int = 1
+
+    @property
+    def workers(self) -> int:
+        return share_of(self.level, self.place, self.count)
+
+    @property
+    def fewest_replies(self) -> int:
+        return share_of(_FEWEST_REPLIES, self.place, self.count)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Level:
-    concurrency: int
-    replies: int
-    missing: int
-    seconds: float
-    replies_per_s: float
-    audio_s_per_s: float  # of the requests' contexts
-    first_token_s: Latency | None
-    completion_s: Latency | None
-    refusals: int
-    errors: int
-    chunk_late_p99_s: float | None
-    loop_lag_p99_s: float | None
-    harness_late: bool
-    simulated: bool
-    stopped: str | None
+class ReplayLoad:
+    """Each worker gets `rounds` replies, or as many as fit into `duration_s`."""
 
-    def meets(self, slo_s: float, metric: Metric) -> bool | None:
-        """None where nothing can be said: we were late, or the backend has no such time."""
-        if self.refusals or self.errors or self.missing:
-            return False
-        latency = self.first_token_s if metric == "first_token" else self.completion_s
-        if latency is None or self.harness_late:
-            return None
-        return latency.p95 <= slo_s
+    config: ModelConfig
+    dataset: Dataset
+    folder: Path
+    rounds: int
+    duration_s: float | None = None
+    max_cost: float | None = None
+
+    def forecast(self, part: Part) -> Forecast:
+        return forecast(preflight(self._plan(part, spare=1), needs_keys=False))[0]
+
+    async def measure(self, part: Part, limiters: Limiters, run: Run) -> Measures:
+        async with open_pipeline(self._plan(part, spare=_SPARE_WORK), limiters) as pipeline:
+            inference = pipeline.job_runs[0].inference
+            assert inference is not None
+            inference.put_under_load()
+            await run(watched := _Watched(pipeline, inference.calls, self.duration_s))
+        rows = [*read_rows(ResponseRow, inference.calls.file.path)[0].values()]
+        samples = {sample.id: sample for sample in self.dataset.samples}
+        heard = (samples[row.sample_id] for row in rows[: watched.done])
+        fields: dict[Metric, str] = {"first_token": "first_token_s", "completion": "reply_s"}
+        times_s = {
+            metric: [took for row in rows if row.timing and (took := row.timing[name]) is not None]
+            for metric, name in fields.items()
+        }
+        audio_s = sum(map(inference.context.audio_seconds, heard))
+        return watched.measures(times_s, audio_s, inference.streaming.chunk_late_s(0.99))
+
+    def _plan(self, part: Part, spare: int) -> Plan:
+        session = self.config.session or (None if self.config.pace == "conversation" else "sample")
+        config = self.config.model_copy(update={"session": session})
+        replies = self._wanted(part, GUESSED_REPLY_S, spare)
+        return self._plan_of(config, part, max(replies, part.fewest_replies), Selection())
+
+    def _wanted(self, part: Part, each_s: float, spare: int) -> int:
+        if self.duration_s is None:
+            return part.workers * self.rounds
+        likely = part.workers * math.ceil(self.duration_s / each_s)
+        return max(likely, min(likely * spare, _MOST_SPARE_REPLIES))
+
+    def _plan_of(self, config: ModelConfig, part: Part, rows: int, selection: Selection) -> Plan:
+        selection.check(self.dataset)
+        model = config.model_copy(update={"max_workers": part.workers})
+        file = self.folder / (f"{part.level}" + f"-{part.place}" * (part.count > 1) + ".jsonl")
+        return Plan(
+            dataset=self.dataset,
+            jobs=(Job(name=f"{config.name} x{part.level}", model=model, responses=file),),
+            epochs=math.ceil(rows / sum(map(selection.includes, self.dataset.samples))),
+            limit=rows,
+            selection=selection,
+            overwrite=True,
+            max_cost=self.max_cost,
+        )
 
 
-def highest_meeting(levels: Sequence[Level], slo_s: float, metric: Metric) -> int | None:
-    """The highest level that meets the objective with no failing level below it."""
-    highest = None
-    for level in sorted(levels, key=lambda level: level.concurrency):
-        if (met := level.meets(slo_s, metric)) is False:
-            break
-        highest = level.concurrency if met else highest
-    return highest
+@dataclass(frozen=True, kw_only=True)
+class LiveLoad(ReplayLoad):
+    """Each worker places `rounds` calls. Backchannels are left out, as they should stop nobody."""
+
+    config: CallConfig
+    voice_activity_model: str | None = None
+
+    def forecast(self, part: Part) -> Forecast:
+        return check_calls(self._live_plan(part, spare=1), needs_keys=False)[0].forecasts()[0]
+
+    async def measure(self, part: Part, limiters: Limiters, run: Run) -> Measures:
+        live = self._live_plan(part, spare=_SPARE_WORK)
+        async with open_live_pipeline(live, limiters=limiters) as pipeline:
+            calling = pipeline.agent_runs[0].calling
+            assert calling is not None
+            calling.placing.checked.dials.sort(key=lambda dial: dial.epoch)  # for an even mix
+            await run(watched := _Watched(pipeline, calling.calls, self.duration_s))
+        rows = read_rows(CutInRow, calling.calls.file.path)[0].values()
+        landed = [row for row in rows if row.reaction != "missed"]
+        times_s: dict[Metric, list[float]] = {
+            # An agent that never fell quiet took at least as long as we listened.
+            "stop": [
+                (r.until_s or 0) - r.cut_at_s if r.stop_s is None else r.stop_s for r in landed
+            ],
+            "response_gap": [r.response_gap_s for r in landed if r.response_gap_s is not None],
+        }
+        return watched.measures(times_s, 0, calling.placing.lateness.percentile(0.99))
+
+    def _live_plan(self, part: Part, spare: int) -> LivePlan:
+        real = Selection(types=tuple(each for each in INTERRUPTION_TYPES if each != BACKCHANNEL))
+        takes_history = create_live_agent(self.config, needs_key=False).takes_history
+        calls = self._wanted(part, GUESSED_CALL_S, spare)
+        longest = max(len(each.samples) for each in self.dataset.conversations)
+        plan = self._plan_of(self.config, part, max(calls * longest, part.fewest_replies), real)
+        tasks = plan.tasks()
+
+        def calls_for(rows: int) -> int:
+            return len(plan_dials(self.dataset, tasks[:rows], with_history=takes_history))
+
+        rows = bisect.bisect_left(range(len(tasks)), calls, part.fewest_replies, key=calls_for)
+        return LivePlan(replace(plan, limit=rows), voice_activity_model=self.voice_activity_model)
 
 
-def level_plan(
-    config: ModelConfig, dataset: Dataset, level: int, rounds: int, folder: Path
-) -> Plan:
-    replies = max(level * rounds, _FEWEST_REPLIES)
-    session = config.session or (None if config.pace == "conversation" else "sample")
-    model = config.model_copy(update={"max_workers": level, "session": session})
-    job = Job(name=f"{config.name} x{level}", model=model, responses=folder / f"{level}.jsonl")
-    epochs = math.ceil(replies / len(dataset.samples))
-    return Plan(dataset=dataset, jobs=(job,), epochs=epochs, limit=replies, overwrite=True)
+class _Watched:
+    """A pipeline whose loop is watched for lag, and which is stopped when its time is up."""
 
+    def __init__(self, pipeline: Runnable, calls: PaidCalls, duration_s: float | None) -> None:
+        self.limiters, self.progress = pipeline.limiters, pipeline.progress
+        self.is_paced = pipeline.is_paced
+        self._pipeline, self._calls, self._duration_s = pipeline, calls, duration_s
+        self._lags: list[float] = []
+        self._started = self._seconds = 0.0
+        self.done = 0  # in that time; later replies would flatter or dilute the rate
 
-async def measure_level(plan: Plan, run: Callable[[Pipeline], Awaitable[object]]) -> Level:
-    lags: list[float] = []
-    async with open_pipeline(plan) as pipeline:
+    async def run(self) -> None:
+        self._started = anyio.current_time()
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(_watch_loop, lags)
-            await run(pipeline)
+            tasks.start_soon(self._watch_loop)
+            await self._pipeline.run()
             tasks.cancel_scope.cancel()
-        inference = pipeline.job_runs[0].inference
-        assert inference is not None
-        return _level(plan, inference, pipeline.wall_s, percentile(lags, 0.99))
+        self._count()
 
+    async def _watch_loop(self) -> None:
+        while True:
+            due = anyio.current_time() + _LAG_PROBE_S
+            await anyio.sleep_until(due)
+            self._lags.append(anyio.current_time() - due)
+            if self._duration_s is not None and due >= self._started + self._duration_s:
+                self._count()
+                self.limiters.halt.set(_TIME_IS_UP)
 
-async def _watch_loop(lags: list[float]) -> None:
-    while True:
-        due = anyio.current_time() + _LAG_PROBE_S
-        await anyio.sleep_until(due)
-        lags.append(anyio.current_time() - due)
+    def _count(self) -> None:
+        if not self._seconds:
+            self._seconds = anyio.current_time() - self._started
+            self.done = self._calls.progress.done
 
-
-def _level(plan: Plan, inference: ReplyStage, wall_s: float, lag_s: float | None) -> Level:
-    rows = list(read_rows(ResponseRow, inference.calls.file.path)[0].values())
-    samples = {sample.id: sample for sample in plan.dataset.samples}
-    audio_s = sum(inference.context.audio_seconds(samples[row.sample_id]) for row in rows)
-    late_s, used = inference.streaming.chunk_late_s(0.99), inference.calls.limiter.statistics
-    return Level(
-        concurrency=inference.calls.limiter.slots,
-        replies=len(rows),
-        missing=inference.calls.progress.planned - len(rows),
-        seconds=wall_s,
-        replies_per_s=len(rows) / wall_s,
-        audio_s_per_s=audio_s / wall_s,
-        first_token_s=_latency(rows, "first_token_s"),
-        completion_s=_latency(rows, "reply_s"),
-        refusals=used.throttled,
-        errors=used.failed,
-        chunk_late_p99_s=late_s,
-        loop_lag_p99_s=lag_s,
-        harness_late=max(late_s or 0, lag_s or 0) > _MOST_OWN_DELAY_S,
-        simulated=inference.calls.progress.simulated,
-        stopped=inference.calls.limiter.halt.reason,
-    )
-
-
-def _latency(rows: list[ResponseRow], field: str) -> Latency | None:
-    seconds = [took for row in rows if row.timing and (took := row.timing[field]) is not None]
-    found = [percentile(seconds, share) for share in (0.5, 0.95, 0.99)]
-    return Latency(*(each or 0 for each in found)) if seconds else None
+    def measures(
+        self, times_s: dict[Metric, list[float]], audio_s: float, late_s: float | None
+    ) -> Measures:
+        progress, limiter = self._calls.progress, self._calls.limiter
+        used, ran_out = limiter.statistics, limiter.halt.reason == _TIME_IS_UP
+        has_quota = any(vars(limiter.quota.limits).values())
+        waited = used.quota_wait_s > _MOST_QUOTA_WAIT * limiter.slots * self._seconds
+        return Measures(
+            replies=self.done,
+            missing=len(progress.missing) if ran_out else progress.planned - progress.done,
+            seconds=self._seconds,
+            audio_s=audio_s,
+            times_s=times_s,
+            refusals=used.throttled,
+            errors=used.failed,
+            chunk_late_p99_s=late_s,
+            loop_lag_p99_s=percentile(self._lags, 0.99),
+            held_back=has_quota and waited,
+            cost=self._calls.account.counted_against_cap,
+            simulated=progress.simulated,
+            stopped=None if ran_out else limiter.halt.reason,
+        )

@@ -167,6 +167,10 @@ class Pipeline:
     def progress(self) -> list[JobProgress]:
         return [each.progress for each in self.job_runs]
 
+    @property
+    def is_paced(self) -> bool:
+        return any(j.inference and j.inference.backend.config.pace != "none" for j in self.job_runs)
+
     async def run(self) -> None:
         """To stop and keep the calls in flight, set `limiters.halt`. Cancelling drops them."""
         started, cpu_at_start = anyio.current_time(), time.thread_time()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import KW_ONLY, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +17,9 @@ from ihbench_async.store.rows import Key
 
 
 @dataclass
-class StageProgress:
-    """Live counts, which a stage updates and a display reads."""
-
+class StageCounts:
     planned: int
-    limiter: Limiter
+    _: KW_ONLY
     done: int = 0
     resumed: int = 0
     calls: int = 0  # in this start
@@ -31,6 +31,52 @@ class StageProgress:
     tf_wins: float = 0
     rq_passes: int = 0
     set_aside: int = 0
+
+
+@dataclass(kw_only=True)
+class StageStatistics(StageCounts):
+    """A copy of a stage's counts, for a display or a supervisor."""
+
+    stopped: str | None
+    waiting_for: str | None
+
+    @classmethod
+    def total(cls, parts: Sequence[StageStatistics]) -> StageStatistics:
+        def joined(values: list[Any]) -> Any:
+            if isinstance(values[0], dict):
+                return dict(ChainMap(*values))
+            if isinstance(values[0], bool | str | None):
+                return next(filter(None, values), values[0])
+            return sum(values)
+
+        return cls(
+            **{name: joined([vars(each)[name] for each in parts]) for name in vars(parts[0])}
+        )
+
+
+@dataclass(frozen=True)
+class JobStatistics:
+    name: str
+    stages: dict[str, StageStatistics]  # by their names in `JobProgress`
+
+    @classmethod
+    def total(cls, parts: Sequence[JobStatistics]) -> JobStatistics:
+        stages = {n: StageStatistics.total([p.stages[n] for p in parts]) for n in parts[0].stages}
+        return cls(parts[0].name, stages)
+
+
+@dataclass
+class StageProgress(StageCounts):
+    """Live counts, which a stage updates."""
+
+    limiter: Limiter
+
+    def statistics(self) -> StageStatistics:
+        return StageStatistics(
+            **{each.name: copy(getattr(self, each.name)) for each in fields(StageCounts)},
+            stopped=self.limiter.halt.reason,
+            waiting_for=self.limiter.health.waiting_for,
+        )
 
     def count_retry(self) -> None:
         self.retries += 1
@@ -60,8 +106,15 @@ class JobProgress:
     transcripts: StageProgress | None = None
 
     @property
+    def stages(self) -> dict[str, StageProgress]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, StageProgress)}
+
+    def statistics(self) -> JobStatistics:
+        return JobStatistics(self.name, {name: s.statistics() for name, s in self.stages.items()})
+
+    @property
     def only_reused(self) -> bool:
-        stages = [each for each in vars(self).values() if isinstance(each, StageProgress)]
+        stages = self.stages.values()
         return any(each.done for each in stages) and not any(each.calls for each in stages)
 
 

@@ -37,7 +37,7 @@ class TimeAccount:
 def account_for_time(
     models: Sequence[ReplyStage], judge: Limiter | None, wall_s: float, cpu_s: float
 ) -> TimeAccount:
-    own = Bound(cpu_s, "this process's own CPU time", "split the run with --shard")
+    own = Bound(cpu_s, "this process's own CPU time", "add --processes")
     stages, bounds = [], [own]
     for model in (each for each in models if each.calls.limiter.statistics.calls):
         name, used, streaming = (

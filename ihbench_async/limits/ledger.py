@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -110,6 +112,19 @@ def _follow(scale: float, ratio: float) -> float:
     return max(1.0, ratio, 0.9 * scale + 0.1 * ratio)
 
 
+@dataclass(frozen=True)
+class Totals:
+    """Dollars that count against the cap."""
+
+    spent: float = 0
+    under_way: float = 0  # the estimates of the calls in flight
+    held: float = 0  # the same calls with their margins
+    calls: int = 0
+
+    def __add__(self, other: Totals) -> Totals:
+        return Totals(*map(operator.add, vars(self).values(), vars(other).values()))
+
+
 class Ledger:
     """A run's accounts. Calls in flight count too, so that many at once can't overrun the cap."""
 
@@ -120,6 +135,7 @@ class Ledger:
         self._calibrations: defaultdict[Hashable, _Calibration] = defaultdict(_Calibration)
         self._held: dict[Reservation, float] = {}
         self._released = Notifier()
+        self._others = Totals()  # of the run's other processes
 
     def open_account(
         self, name: Hashable, prices: Prices | None, charges: Iterable[Charge]
@@ -140,16 +156,29 @@ class Ledger:
             return
 
         def fits() -> bool:
-            held = sum(self._held.values()) if may_wait else self._under_way
+            held = sum(self._held.values(), self._others.held) if may_wait else self._under_way
             return self._spent + held + reservation.dollars + reservation.by_minute <= cap
 
+        def is_decided() -> bool:
+            return not (may_wait and (self._held or self._others.calls)) or fits()
+
         may_wait = not reservation.account.serves_live_calls
-        await self._released.wait_until(lambda: not (may_wait and self._held) or fits())
-        if not fits():
-            self._halt.set(self._cap_reached)
-        self._held[reservation] = (
-            reservation.dollars * reservation.calibration.margin + reservation.by_minute
-        )
+        while reservation not in self._held:
+            await self._released.wait_until(is_decided)
+            async with self.turn():
+                if is_decided():
+                    if not fits():
+                        self._halt.set(self._cap_reached)
+                    with_margin = reservation.dollars * reservation.calibration.margin
+                    self._held[reservation] = with_margin + reservation.by_minute
+                    self.changed()
+
+    def turn(self) -> AbstractAsyncContextManager[None]:
+        """While it lasts, no other process takes room."""
+        return nullcontext()
+
+    def changed(self) -> None:
+        """A ledger that is shared tells the other processes here."""
 
     def pay(self, account: Account, dollars: float) -> None:
         """From inside a call that holds a reservation, so it can't wait for room."""
@@ -158,14 +187,25 @@ class Ledger:
             self._halt.set(self._cap_reached)
             raise Fatal(self._cap_reached)
         account.charge(Charge(Usage(), dollars=dollars))
+        self.changed()
+
+    @property
+    def totals(self) -> Totals:
+        """Of this process alone."""
+        return Totals(
+            sum(account.counted_against_cap for account in self._accounts.values()),
+            sum(each.dollars for each in self._held),
+            sum(self._held.values()),
+            len(self._held),
+        )
 
     @property
     def _under_way(self) -> float:
-        return sum(each.dollars for each in self._held)
+        return sum((each.dollars for each in self._held), self._others.under_way)
 
     @property
     def _spent(self) -> float:
-        return sum(account.counted_against_cap for account in self._accounts.values())
+        return self._others.spent + sum(a.counted_against_cap for a in self._accounts.values())
 
     @property
     def _cap_reached(self) -> str:
@@ -177,6 +217,7 @@ class Ledger:
     def release(self, reservation: Reservation) -> None:
         if self._held.pop(reservation, None) is not None:
             self._released.notify()
+            self.changed()
 
 
 @dataclass(frozen=True, eq=False)

@@ -82,10 +82,16 @@ class Limiters:
         model_scope = (address.netloc, config.key, model)
         key_halt = self._halt_for(key_scope, self.halt)
         model_halt = self._halt_for(model_scope, key_halt)
-        halt = model_halt.child()
+        halt, slots = model_halt.child(), self._own_slots(slots)
         health = EndpointHealth(config, halt, slots, address.netloc or model, self._answered)
         halts = {KeyRefused: key_halt, ModelRefused: model_halt, Fatal: halt}
-        return Limiter(config, slots, shared_quota(model_scope), health, halts)
+        return Limiter(config, slots, self._quota_for(model_scope), health, halts)
+
+    def _quota_for(self, scope: Hashable) -> Quota:
+        return shared_quota(scope)
+
+    def _own_slots(self, slots: int) -> int:
+        return slots
 
     def _halt_for(self, scope: Hashable, parent: Halt) -> Halt:
         if scope not in self._halts:

@@ -58,7 +58,7 @@ def run(agent=quick_agent, judge=quick_judge, *, shape=(12, 4), model=(), judgin
 
     async def watch(opened, lines):
         while True:
-            lines.append(plain_line(opened.progress[0], anyio.current_time()))
+            lines.append(plain_line(opened.progress[0].statistics(), anyio.current_time()))
             await anyio.sleep(5)
 
     async def main():

@@ -1,9 +1,10 @@
 """`ihbench call`"""
 
 import os
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -12,11 +13,19 @@ from ihbench_async.cli.options import (
     JudgeFlags,
     ModelFlags,
     NoJudge,
+    Processes,
     RunFlags,
     ShardFlag,
     TranscriberFlag,
     VoiceActivityModel,
 )
+
+if TYPE_CHECKING:
+    from ihbench_async.authoring.adaptive.plan import CallerSettings
+    from ihbench_async.config.live import TapSettings
+    from ihbench_async.config.settings import JudgeConfig
+    from ihbench_async.planning.live import LivePlan
+    from ihbench_async.planning.plan import Shard
 
 
 def call(
@@ -28,6 +37,7 @@ def call(
     output_dir: Annotated[Path, Option(help="Gets calls/NAME.jsonl and the recordings.")],
     epochs: Annotated[int, Option(min=1, help="Cut-ins for each sample.")] = 1,
     shard: ShardFlag = None,
+    processes: Processes = 1,
     no_judge: NoJudge = False,
     transcriber: TranscriberFlag = None,
     voice_activity_model: VoiceActivityModel = None,
@@ -74,15 +84,11 @@ def call(
     """
     from ihbench_async.authoring.adaptive.plan import CallerSettings
     from ihbench_async.cli.live import execute_calls
+    from ihbench_async.cli.processes import check_processes
     from ihbench_async.config.live import TapSettings
-    from ihbench_async.config.loading import load_transcriber
-    from ihbench_async.planning.live import LivePlan, live_job, load_live_inputs
-    from ihbench_async.planning.plan import Plan, chosen_shard
+    from ihbench_async.planning.plan import chosen_shard
 
-    if share := chosen_shard(shard, os.environ):
-        output_dir = share.folder(output_dir)
-    sources: list[str | None] = [*config] if config else [None]
-    loaders = [partial(models.load_live, each) for each in sources]
+    check_processes(processes, share := chosen_shard(shard, os.environ))
     caller = CallerSettings(
         config=caller_config,
         workflow=workflow,
@@ -91,22 +97,50 @@ def call(
         voices=voice or (),
         has_dataset=data.dataset is not None,
     )
-    load_data = partial(caller.data, data.load)
-    dataset, configs, judge = load_live_inputs(load_data, loaders, judging.loader(no_judge))
-    plan = Plan(
-        jobs=tuple(live_job(each, output_dir) for each in configs),
-        dataset=dataset,
+    plan_of = partial(
+        _plan,
+        configs=config or [None],
+        folder=output_dir,
         epochs=epochs,
-        shard=share,
-        judge=judge,
-        **judging.for_plan(),
-        **options.for_plan(live=True),
+        load_judge=judging.loader(no_judge),
+        transcriber=transcriber,
+        voice_activity_model=voice_activity_model,
+        tap=TapSettings.of(tap_port, tap_upstream, tap_host),
+        caller=caller,
+        data=data,
+        models=models,
+        for_plan=judging.for_plan() | options.for_plan(live=True),
     )
-    live = LivePlan(
-        plan,
+    execute_calls(plan_of(share), options, processes=processes, plan_of=plan_of)
+
+
+def _plan(
+    shard: "Shard | None",
+    *,
+    configs: Sequence[str | None],
+    folder: Path,
+    epochs: int,
+    load_judge: "Callable[[], JudgeConfig] | None",
+    transcriber: str | None,
+    voice_activity_model: str | None,
+    tap: "TapSettings | None",
+    caller: "CallerSettings",
+    data: DatasetFlags,
+    models: ModelFlags,
+    for_plan: dict[str, Any],
+) -> "LivePlan":
+    from ihbench_async.config.loading import load_transcriber
+    from ihbench_async.planning.live import LivePlan, live_job, load_live_inputs
+    from ihbench_async.planning.plan import Plan
+
+    folder = shard.folder(folder) if shard else folder
+    loaders = [partial(models.load_live, each) for each in configs]
+    dataset, agents, judge = load_live_inputs(partial(caller.data, data.load), loaders, load_judge)
+    jobs = tuple(live_job(each, folder) for each in agents)
+    return LivePlan(
+        Plan(jobs=jobs, dataset=dataset, epochs=epochs, shard=shard, judge=judge, **for_plan),
         voice_activity_model=voice_activity_model,
         transcriber=load_transcriber(transcriber) if transcriber else None,
-        tap=TapSettings.of(tap_port, tap_upstream, tap_host),
+        tap=tap,
         caller=caller.plan(),
     )
-    execute_calls(live, options)

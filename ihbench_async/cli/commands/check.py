@@ -36,7 +36,7 @@ def check(
 
     has_judge = judge != JudgeChoice()
     has_model = config or models != ModelFlags() or not has_judge
-    live = live or _names_a_bot(config, models)
+    live = live or names_a_bot(config, models)
     call_config = models.load_live(config) if live else None
     model_config = models.load(config) if has_model and not live else None
     judge_config = judge.load() if has_judge else None
@@ -51,7 +51,7 @@ def check(
         raise typer.Exit(Exit.INCOMPLETE)
 
 
-def _names_a_bot(config: str | None, models: ModelFlags) -> bool:
+def names_a_bot(config: str | None, models: ModelFlags) -> bool:
     from ihbench_async.config.loading import read_config
     from ihbench_async.config.settings import DEPLOYED_BOTS, backend_name
 

@@ -3,7 +3,7 @@
 import os
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -12,9 +12,13 @@ from ihbench_async.cli.options import (
     Epochs,
     JudgeFlags,
     ModelFlags,
+    Processes,
     RunFlags,
     ShardFlag,
 )
+
+if TYPE_CHECKING:
+    from ihbench_async.planning.plan import Plan, Shard
 
 
 def run(
@@ -26,6 +30,7 @@ def run(
     output_dir: Annotated[Path, Option(help="Gets responses/NAME.jsonl and results/NAME.jsonl.")],
     epochs: Epochs = 1,
     shard: ShardFlag = None,
+    processes: Processes = 1,
     options: RunFlags,
     data: DatasetFlags,
     models: ModelFlags,
@@ -36,11 +41,29 @@ def run(
     The same command resumes a run that was stopped.
     """
     from ihbench_async.cli.execution import execute
-    from ihbench_async.planning.plan import Plan, chosen_shard, job_in_folder
+    from ihbench_async.cli.processes import check_processes
+    from ihbench_async.planning.plan import chosen_shard
+
+    check_processes(processes, share := chosen_shard(shard, os.environ))
+    plan_of = partial(_plan, config, output_dir, epochs, options, data, models, judging)
+    report = output_dir / "report.html"
+    execute(plan_of(share), options, report=report, processes=processes, plan_of=plan_of)
+
+
+def _plan(
+    config: list[str] | None,
+    folder: Path,
+    epochs: int,
+    options: RunFlags,
+    data: DatasetFlags,
+    models: ModelFlags,
+    judging: JudgeFlags,
+    shard: "Shard | None",
+) -> "Plan":
+    from ihbench_async.planning.plan import Plan, job_in_folder
     from ihbench_async.planning.preflight import load_inputs
 
-    if share := chosen_shard(shard, os.environ):
-        output_dir = share.folder(output_dir)
+    folder = shard.folder(folder) if shard else folder
     sources: list[str | None] = [*config] if config else [None]
     loaders = [partial(models.load, each, options.protocol) for each in sources]
     dataset, configs, judge = load_inputs(
@@ -52,13 +75,12 @@ def run(
         selection=options.selection,
         text_only=models.text_only,
     )
-    plan = Plan(
-        jobs=tuple(job_in_folder(model, output_dir) for model in configs),
+    return Plan(
+        jobs=tuple(job_in_folder(model, folder) for model in configs),
         judge=judge,
         dataset=dataset,
         epochs=epochs,
-        shard=share,
+        shard=shard,
         **judging.for_plan(),
         **options.for_plan(),
     )
-    execute(plan, options, report=output_dir / "report.html")

@@ -172,6 +172,13 @@ class AgentRun:
 class LivePipeline:
     limiters: Limiters
     agent_runs: Sequence[AgentRun]
+    is_paced = True
+
+    @property
+    def clock_late_s(self) -> float | None:
+        """At p99, for the agent whose calls were latest."""
+        clocks = (each.calling.placing.lateness for each in self.agent_runs if each.calling)
+        return max(filter(None, (each.percentile(0.99) for each in clocks)), default=None)
 
     @property
     def progress(self) -> list[JobProgress]:
@@ -201,7 +208,7 @@ class LivePipeline:
 
 @asynccontextmanager
 async def open_live_pipeline(
-    live: LivePlan, open_script: OpenScript = DatasetScript
+    live: LivePlan, open_script: OpenScript = DatasetScript, limiters: Limiters | None = None
 ) -> AsyncIterator[LivePipeline]:
     """Checks the plan and opens its files. Raises `UsageError`; no call has been placed by then."""
     plan = live.plan
@@ -217,7 +224,7 @@ async def open_live_pipeline(
             if at_once >= _MANY_CALLS:
                 finder[0].give_way()
             tap = await held.enter_async_context(open_tap(live.tap)) if live.tap else None
-            limiters, runs = Limiters(plan.max_cost), []
+            limiters, runs = limiters or Limiters(plan.max_cost), []
             shared: dict[object, Reviewers] = {}
             for each in checked:
                 calling = Calling(each, limiters, finder, held, trace=plan.trace)

@@ -8,7 +8,7 @@ import logging
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -127,10 +127,19 @@ class ReplyStage:
     on_stored: Callable[[Task, ResponseRow], None]
     streaming: StreamingStatistics = field(default_factory=StreamingStatistics)
     _replies_kept: bool = False
+    _is_under_load: bool = False
+
+    def put_under_load(self) -> None:
+        """Goes epoch by epoch, so that a test which ends early has had an even mix of samples."""
+        self._is_under_load = True
+        self.services = replace(self.services, transcribes_anew=True)
 
     async def run(self, tasks: Sequence[Task]) -> None:
         config, limiter = self.backend.config, self.calls.limiter
-        sessions = plan_sessions(tasks, shared=config.session == "conversation")
+        shared = config.session == "conversation"
+        by_epoch = self._is_under_load and not shared
+        batches = itertools.groupby(tasks, lambda task: task.epoch if by_epoch else 0)
+        sessions = [each for _, batch in batches for each in plan_sessions(batch, shared=shared)]
         schedule = Schedule(sessions, self.context.release, may_split=config.pace != "conversation")
         try:
             with contained(limiter.secrets):
@@ -138,7 +147,7 @@ class ReplyStage:
                     running(self.backend, self.services),
                     anyio.create_task_group() as workers,
                 ):
-                    for _ in range(min(config.max_workers, len(tasks))):
+                    for _ in range(min(limiter.slots, len(tasks))):
                         workers.start_soon(self._work, schedule)
         except ProviderError as error:
             # A backend that can't start must not take the other models of a sweep with it.

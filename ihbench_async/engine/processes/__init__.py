@@ -1,0 +1,1 @@
+"""One run over several processes, which share its quotas, its cost cap and its display."""
