@@ -2,7 +2,7 @@
 
 import sys
 
-from bench import live, pacing, quotas, soak, speech_edges, throughput
+from bench import live, pacing, quotas, recorded_calls, soak, speech_edges, throughput
 
 BENCHMARKS = {
     each.__name__: each
@@ -16,9 +16,11 @@ BENCHMARKS = {
         pacing.sockets_1000,
         throughput.memory,
         throughput.startup,
+        recorded_calls.import_memory,  # early, since a child inherits our peak memory
         live.live_accuracy,
         live.live_100,
         speech_edges.speech_edges,
+        recorded_calls.import_accuracy,
         quotas.quotas,
         soak.soak,
     )

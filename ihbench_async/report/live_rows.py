@@ -26,6 +26,7 @@ from ihbench_async.store.rows import Key, response_id
 Row = dict[str, Any]
 
 _SET_ASIDE = "The cut-in is set aside: the caller's line made no sense there."
+_REPLY_CUT = "The cut-in is set aside: the caller or the end of the call cut the reply short."
 _REACTIONS = {
     "stopped": "The agent stopped.",
     "paused": "The agent paused, and spoke again before the caller had finished.",
@@ -74,7 +75,8 @@ def _why_no_verdict(row: CutIn, transcripts: RowFile[Any], results: RowFile[Any]
     if row.reaction == "missed":
         return "A missed cut-in is not judged."
     if not row.lacks_verdict:
-        return _SET_ASIDE if row.verdict and row.verdict.set_aside else None
+        why = _REPLY_CUT if row.reply_cut else _SET_ASIDE
+        return why if row.verdict and row.verdict.set_aside else None
     if row.transcript is None and (transcripts.path or results.path):
         return why_unanswered("The cut-in was not transcribed", transcripts, row.key, settled=())
     if results.path is None or row.transcript is None:

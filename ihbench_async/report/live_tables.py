@@ -47,7 +47,8 @@ _KEY = (
 )
 _RQ_KEY = (
     "Live RQ is judged on what was heard, by the standard criteria of each type, so it can't be "
-    "compared with a replay's. A cut-in is set aside if the caller's line made no sense there."
+    "compared with a replay's. A cut-in is set aside if the caller's line made no sense there, "
+    "or if the reply in an imported call was cut short."
 )
 _LEANS_KEY = (
     "A reply leans on unheard words if the judge finds that it rests on words that were never "

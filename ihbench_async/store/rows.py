@@ -136,7 +136,7 @@ class ResultRow(_Row):
     outdated: bool = False  # its reply has changed, and the new one is not judged yet
     rq_only: bool = False  # TF was not asked for
     live: bool = False
-    set_aside: bool = False  # the caller's line made no sense in that live call, so it has no score
+    set_aside: bool = False  # that live cut-in can't be judged fairly, so it has no score
     fit_rationale: Detail[str] = None
     leans_on_unheard: Detail[bool] = None
     unheard_rationale: Detail[str] = None
