@@ -45,8 +45,8 @@ def execute_calls(
     """Each of several `processes` makes its own plan, so `plan_of` must pickle."""
     errors = prepare_process()
     warn_of_shard_limits(live.plan)
-    if live.tap and processes > 1:
-        raise UsageError("a tap needs one call at a time, so it can't go with --processes")
+    if processes > 1 and (reason := max(live.one_at_a_time(job) or "" for job in live.plan.jobs)):
+        raise UsageError(f"{reason}, so it can't go with --processes")
     if options.dry_run:
         checked = check_calls(live, needs_keys=False)
         print_forecast([f for each in checked for f in each.forecasts()], of_calls=True)
