@@ -2,7 +2,7 @@
 
 import sys
 
-from bench import live, pacing, quotas, recorded_calls, soak, speech_edges, throughput
+from bench import chunks, live, pacing, quotas, recorded_calls, soak, speech_edges, throughput
 
 BENCHMARKS = {
     each.__name__: each
@@ -10,8 +10,10 @@ BENCHMARKS = {
         throughput.instant,
         throughput.bound,
         throughput.chat,
+        chunks.chunk_cost,
         pacing.pacing,
         pacing.streams_200,
+        pacing.streams_500,
         pacing.streams_1000,
         pacing.sockets_1000,
         throughput.memory,

@@ -55,6 +55,12 @@ def streams_200() -> list[bool]:
     return paced("streams", shape(), 200, 20, epochs=3, session="sample")
 
 
+def streams_500() -> list[bool]:
+    """500 streams of 20 ms chunks, likewise. Turns last 60 s, so that all play at once."""
+    warm_cache(shape("long"))
+    return paced("streams", shape("long"), 500, 20, epochs=22, session="sample")
+
+
 def streams_1000() -> list[bool]:
     """1,000 streams of 100 ms chunks, likewise. Turns last 60 s, so that all play at once."""
     warm_cache(shape("long"))

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import orjson
+import pybase64
 
 from ihbench_async.audio.clip import BYTES_PER_SAMPLE, pcm_audio
 from ihbench_async.backends.realtime.protocol import (
@@ -118,7 +119,7 @@ class GeminiProtocol(WireProtocol):
         return [*self.begin_speech(), *map(self.speech, chunks)]
 
     def speech(self, pcm: bytes) -> bytes:
-        return _SPEECH % base64.b64encode(pcm)
+        return _SPEECH % pybase64.b64encode(pcm)
 
     def end_speech(self) -> Frames:
         return []  # ending the activity is what asks for the reply, so it waits for the quota

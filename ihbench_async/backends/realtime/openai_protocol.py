@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import base64
 import time
 from dataclasses import replace
 from typing import Any
 
 import orjson
+import pybase64
 
 from ihbench_async.backends.base import RepliesKept
 from ihbench_async.backends.realtime.openai_response import (
@@ -189,7 +189,7 @@ class OpenAIProtocol(WireProtocol):
         return [orjson.dumps({"type": "conversation.item.create", "item": item}) for item in items]
 
     def speech(self, pcm: bytes) -> bytes:
-        return _APPEND % base64.b64encode(pcm)
+        return _APPEND % pybase64.b64encode(pcm)
 
     def end_speech(self) -> Frames:
         self._watch.turn_added()

@@ -228,7 +228,8 @@ class SocketSession:
         self._check()
 
     def _send_speech(self, pcm: bytes) -> bool:
-        self._check()
+        if self._failure:
+            self._check()
         if self._link.is_behind:
             return False
         self._link.send_now(self._protocol.speech(pcm))

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
 import ssl
+import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import anyio
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.asyncio.server import broadcast
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
-from websockets.frames import CloseCode
+from websockets.frames import CloseCode, apply_mask  # type: ignore[attr-defined]
+from websockets.protocol import State
 
 from ihbench_async.audio.pacing import chunk_timer
 from ihbench_async.backends.link import AgentAudio, Link, LinkEvent
@@ -34,6 +36,11 @@ from ihbench_async.files.sizes import LARGEST_REPLY_BYTES
 _CONNECT_TIMEOUT_S = 30
 _CLOSE_TIMEOUT_S = 1.0
 
+_OPEN = State.OPEN
+_TEXT, _BINARY = 0x81, 0x82  # the first byte of a message that is one frame
+_MASKED = 0x80
+_SHORT, _MEDIUM, _LONG = map(struct.Struct, ("!BB4s", "!BBH4s", "!BBQ4s"))
+
 # At debug level the library logs request headers, and so the key.
 _socket_log = logging.getLogger(f"{__name__}.socket")
 _socket_log.setLevel(logging.CRITICAL)
@@ -52,6 +59,18 @@ class _Connect(connect):
         if isinstance(location, str):  # the library would drop only the best-known key headers
             check_redirect(self.uri, location)
         return location
+
+
+def masked_frame(first_byte: int, payload: bytes) -> bytes:
+    """As RFC 6455, section 5.2, has a client send it: under a new mask that can't be foreseen."""
+    size, mask = len(payload), os.urandom(4)
+    if size < 126:
+        header = _SHORT.pack(first_byte, _MASKED | size, mask)
+    elif size < 2**16:
+        header = _MEDIUM.pack(first_byte, _MASKED | 126, size, mask)
+    else:
+        header = _LONG.pack(first_byte, _MASKED | 127, size, mask)
+    return header + apply_mask(payload, mask)
 
 
 def _hung_up(code: int, reason: str) -> Exception:
@@ -142,8 +161,10 @@ class SocketLink(Link):
         return bool(self._socket.transport.get_write_buffer_size())
 
     def send_now(self, frame: bytes, *, is_text: bool = True, is_traced: bool = True) -> None:
-        # The library's one way to send without awaiting.
-        broadcast([self._socket], frame, text=is_text)
+        # The library's `broadcast` would do, but it costs as much again as the system call.
+        socket = self._socket
+        if socket.protocol.state is _OPEN:
+            socket.transport.write(masked_frame(_TEXT if is_text else _BINARY, frame))
         if is_traced and self.trace:
             self.trace.note("sent", frame)
 
