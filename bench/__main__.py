@@ -2,7 +2,17 @@
 
 import sys
 
-from bench import chunks, live, pacing, quotas, recorded_calls, soak, speech_edges, throughput
+from bench import (
+    chunks,
+    large_runs,
+    live,
+    pacing,
+    quotas,
+    recorded_calls,
+    soak,
+    speech_edges,
+    throughput,
+)
 
 BENCHMARKS = {
     each.__name__: each
@@ -18,6 +28,8 @@ BENCHMARKS = {
         pacing.sockets_1000,
         throughput.memory,
         throughput.startup,
+        throughput.one_row,
+        large_runs.large_runs,
         recorded_calls.import_memory,  # early, since a child inherits our peak memory
         live.live_accuracy,
         live.live_100,

@@ -132,3 +132,21 @@ def startup() -> list[bool]:
     bare = statistics.median(measure([sys.executable, "-c", ""]).wall_s for _ in range(11))
     note(f"Python alone: {bare:.3f} s")
     return [target("under 0.3 s", f"{ours:.3f} s", ours < 0.3)]
+
+
+def one_row() -> list[bool]:
+    """A demo of one row, from start to exit, the median of 5."""
+    command = [
+        *IHBENCH,
+        "demo",
+        "--limit",
+        1,
+        "--output-dir",
+        fresh_folder("one-row"),
+        "--overwrite",
+    ]
+    runs = sorted((measure(command) for _ in range(5)), key=lambda each: each.wall_s)
+    note(
+        f"the speech and the simulated delays take {runs[2].output.split('Time: ')[1].split()[0]} s"
+    )
+    return [target("under 3 s", str(runs[2]), runs[2].wall_s < 3)]

@@ -1,10 +1,15 @@
 """The `ihbench` command. This module imports nothing, so that Ctrl-C is caught from the start."""
 
 _INTERRUPTED = 130
+# Imports and stored rows are kept, so looking for garbage among them is wasted.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main() -> None:
     try:
+        import gc
+
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         from ihbench_async.cli.app import run_command
 
         run_command()

@@ -14,7 +14,7 @@ from rich.console import Console
 
 from ihbench_async.cli.messages import print_forecast, print_outcomes, print_scores_of, print_time
 from ihbench_async.cli.options import Exit, RunFlags
-from ihbench_async.cli.process import allow_many_files, tuned_for_streaming
+from ihbench_async.cli.process import allow_many_files
 from ihbench_async.cli.processes import run_as_shards, shards_with_work, warn_of_shard_limits
 from ihbench_async.cli.progress import NoticeHandler, progress_and_ctrl_c
 from ihbench_async.cli.terminal import detach_from_terminal
@@ -45,11 +45,9 @@ def prepare_process() -> Console:
 
 async def run_with_progress(pipeline: Runnable, errors: Console) -> bool:
     """Says whether it was interrupted."""
-    with tuned_for_streaming(paced=pipeline.is_paced):
-        async with progress_and_ctrl_c(
-            pipeline.limiters.halt, pipeline.progress, errors
-        ) as interrupted:
-            await pipeline.run()
+    halt, jobs = pipeline.limiters.halt, pipeline.progress
+    async with progress_and_ctrl_c(halt, jobs, errors, paced=pipeline.is_paced) as interrupted:
+        await pipeline.run()
     return interrupted.is_set()
 
 

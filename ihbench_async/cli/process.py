@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 
 # Collecting old objects stops every stream for up to half a second, so it must be rare.
 _RARE_OLD_COLLECTIONS = (700, 2000, 1)
+_USUAL_COLLECTIONS = (700, 10, 10)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _OPEN_FILES = 10_240
 
@@ -27,13 +28,14 @@ def allow_many_files() -> None:
 @contextmanager
 def tuned_for_streaming(*, paced: bool) -> Iterator[None]:
     gc.freeze()  # or every full collection would walk the imported SDKs
-    if paced:
-        gc.set_threshold(*_RARE_OLD_COLLECTIONS)
+    before = gc.get_threshold()
+    gc.set_threshold(*_RARE_OLD_COLLECTIONS if paced else _USUAL_COLLECTIONS)
     glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
     if glibc:
         # Left alone, it gets fresh pages for each clip's frame, and their faults take milliseconds.
         glibc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         glibc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
     yield
+    gc.set_threshold(*before)
     if glibc:
         glibc.malloc_trim(0)  # the rows that are read next can't use what the audio took

@@ -14,6 +14,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
+from ihbench_async.cli.process import tuned_for_streaming
 from ihbench_async.cli.terminal import terminal_is_behind
 from ihbench_async.concurrency import Halt
 from ihbench_async.engine.progress import JobProgress, JobStatistics, StageStatistics
@@ -89,15 +90,16 @@ async def show_progress(watched: Watched, console: Console) -> None:
 
 @asynccontextmanager
 async def progress_and_ctrl_c(
-    halt: Halt, progress: Watched, errors: Console
+    halt: Halt, progress: Watched, errors: Console, *, paced: bool = False
 ) -> AsyncIterator[anyio.Event]:
     """Shows progress and handles Ctrl-C, which sets the event."""
     interrupted = anyio.Event()
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(_stop_on_signals, halt, interrupted, tasks.cancel_scope)
-        tasks.start_soon(show_progress, progress, errors)
-        yield interrupted
-        tasks.cancel_scope.cancel()
+    with tuned_for_streaming(paced=paced):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_stop_on_signals, halt, interrupted, tasks.cancel_scope)
+            tasks.start_soon(show_progress, progress, errors)
+            yield interrupted
+            tasks.cancel_scope.cancel()
 
 
 async def _stop_on_signals(

@@ -163,11 +163,18 @@ def plain_word(word: str) -> str:
 
 def with_plain_keys(fields: Mapping[Any, Any]) -> dict[str, Any]:
     """Raises `ValueError` if two spellings of a key disagree."""
+    if _are_plain(tuple(fields)):  # as in all rows that we wrote
+        return dict(fields)
     plain = {plain_key(key): value for key, value in fields.items()}
     for key, value in fields.items() if len(plain) < len(fields) else ():
         if plain[name := plain_key(key)] != value:
             raise ValueError(f"{name}: given twice, in two spellings and with two values")
     return plain
+
+
+@lru_cache(maxsize=1024)
+def _are_plain(keys: tuple[object, ...]) -> bool:
+    return all(plain_key(key) == key for key in keys)
 
 
 @lru_cache(maxsize=1024)

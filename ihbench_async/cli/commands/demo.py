@@ -1,11 +1,13 @@
 """`ihbench demo`"""
 
+import importlib
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -49,10 +51,6 @@ def demo(
 
     The dataset is the bundled sample, unless --dataset gives another.
     """
-    from ihbench_async.cli.execution import execute
-    from ihbench_async.config.loading import load_judge_config, load_model_config
-    from ihbench_async.planning.plan import Plan, job_in_folder
-
     check_protocol(options.protocol, pace, session)
     if live and (text_only or pace or session):
         raise UsageError("--text-only, --pace and --session are for replay, and not for --live")
@@ -67,6 +65,10 @@ def demo(
             _call_agents(dataset, output_dir, epochs, options, files_are_kept=resumable)
             return
         simulated = stack.enter_context(simulated_model())
+        from ihbench_async.cli.execution import execute
+        from ihbench_async.config.loading import load_judge_config, load_model_config
+        from ihbench_async.planning.plan import Plan, job_in_folder
+
         flags = {"text_only": text_only, "pace": pace, "session": session}
         model = load_model_config(simulated, name="demo", **flags)
         plan = Plan(
@@ -121,7 +123,8 @@ def _judge_beside(model: dict[str, Any]) -> dict[str, Any]:
 @contextmanager
 def simulated_model(*flags: str) -> Iterator[dict[str, Any]]:
     """The config of a realtime model on a simulator that lasts as long as the block."""
-    with simulator_process(*_LATENCY, *flags) as base_url:
+    import_the_engine = partial(importlib.import_module, "ihbench_async.cli.execution")
+    with simulator_process(*_LATENCY, *flags, meanwhile=import_the_engine) as base_url:
         yield {
             "name": "simulator",
             "backend": "openai-realtime",
@@ -134,7 +137,7 @@ def simulated_model(*flags: str) -> Iterator[dict[str, Any]]:
 
 
 @contextmanager
-def simulator_process(*flags: str) -> Iterator[str]:
+def simulator_process(*flags: str, meanwhile: Callable[[], object] = lambda: None) -> Iterator[str]:
     """Yields its base URL. In a process of its own, it can't make the client's audio late."""
     command = [sys.executable, "-m", "ihbench_async", "simulate", "--port", "0"]
     with subprocess.Popen(
@@ -145,6 +148,7 @@ def simulator_process(*flags: str) -> Iterator[str]:
         start_new_session=True,  # it must outlive a Ctrl-C, for the calls in flight
     ) as process:
         try:
+            meanwhile()
             announcement = process.stdout.readline() if process.stdout else ""
             if not announcement:
                 raise IHBenchError("the simulator did not start")
