@@ -15,7 +15,6 @@ from ihbench_async.cli.processes import in_worker, supervise
 from ihbench_async.config.settings import NO_TOKENS
 from ihbench_async.diagnostics.load_levels import Level, Measures
 from ihbench_async.diagnostics.load_test import (
-    GUESSED_CALL_S,
     GUESSED_REPLY_S,
     LiveLoad,
     Part,
@@ -23,6 +22,7 @@ from ihbench_async.diagnostics.load_test import (
 )
 from ihbench_async.engine.processes.supervisor import Supervisor
 from ihbench_async.engine.processes.worker import Run
+from ihbench_async.errors import UsageError
 from ihbench_async.limits.ledger import Charge
 from ihbench_async.limits.limiter import Limiters
 from ihbench_async.report.terminal import console
@@ -36,11 +36,10 @@ def print_levels_forecast(load: ReplayLoad, levels: Sequence[int]) -> None:
         named = each.config.model_copy(update={"name": f"{each.config.name} x{level}"})
         forecasts.append(replace(each, config=named))
     print_forecast(forecasts, of_calls=is_live)
-    if load.duration_s is not None:
-        what, each_s = ("call", GUESSED_CALL_S) if is_live else ("reply", GUESSED_REPLY_S)
+    if load.duration_s is not None and not is_live:
         console().print(
-            f"This takes each {what} to last {each_s:g} s. Quicker ones cost more in the same "
-            "time, so set --max-cost too."
+            f"This takes each reply to last {GUESSED_REPLY_S:g} s. Quicker ones cost more in the "
+            "same time, so set --max-cost too."
         )
 
 
@@ -65,6 +64,8 @@ def measure_levels(
         works = [in_worker(partial(_measure_part, load_of, part)) for part in parts]
         supervisor = Supervisor(works, load.max_cost, spent, resumes=False)
         await supervise(supervisor, errors)
+        if supervisor.usage_error:
+            raise UsageError(supervisor.usage_error)
         return supervisor.results, supervisor.halt.reason
 
     for level in levels:

@@ -17,12 +17,11 @@ from ihbench_async.files.writing import name_of_our_own, write_atomically
 from ihbench_async.report.terminal import console, table
 
 FORMAT_VERSION = 1
-_PLOT_SIGNATURE = b"Latency, seconds"
+_PLOT_SIGNATURE = b'font-family="sans-serif" font-size="12" fill="#222">'
 _SIMULATED = "SIMULATED: the endpoint was the simulator, so these figures measure no model."
 _HARNESS_LATE = "* The harness itself was over 10 ms late here. Don't blame the endpoint."
 _HELD_BACK = "+ A quota held calls back here, so the endpoint never saw this concurrency."
 _TOLERATED_S = 0.2  # as in a comparison of live runs
-_FAILURES = ("refusals", "errors", "missing")
 _WIDTH, _HEIGHT = 300, 180  # of each plot's area; bench_plot.svg.j2 draws round them
 
 
@@ -63,6 +62,10 @@ class LoadTest:
     @property
     def metrics(self) -> tuple[Metric, Metric]:
         return ("stop", "response_gap") if self.live else ("first_token", "completion")
+
+    @property
+    def failures(self) -> tuple[str, ...]:
+        return ("refusals", "errors", "missing", *(["mute"] if self.live else []))
 
     def notes(self) -> Iterator[str]:
         if any(level.harness_late for level in self.levels):
@@ -130,7 +133,7 @@ def _column(test: LoadTest, level: Level) -> dict[str, str]:
         "audio s/s": f"{level.audio_s_per_s:,.1f}",
     }
     return {
-        **({"cut-ins": work["replies"]} if test.live else work),
+        **({"cut-ins": work["replies"], "missed": str(level.missed)} if test.live else work),
         **{
             f"{_title(metric)} {rank}, ms": _milliseconds(
                 getattr(level.latency(metric), rank, None)
@@ -138,7 +141,7 @@ def _column(test: LoadTest, level: Level) -> dict[str, str]:
             for metric in test.metrics
             for rank in Latency.__dataclass_fields__
         },
-        **{name: str(getattr(level, name)) for name in _FAILURES},
+        **{name: str(getattr(level, name)) for name in test.failures},
         "our chunks late p99, ms": _milliseconds(level.chunk_late_p99_s),
         "our loop lag p99, ms": _milliseconds(level.loop_lag_p99_s),
     }
@@ -152,7 +155,7 @@ def _plots(test: LoadTest) -> list[dict[str, Any]]:
         for rank in ("p50", "p95")
     }
     throughput: list[float | None] = [level.replies_per_s for level in levels]
-    failures = {name: [getattr(level, name) for level in levels] for name in _FAILURES}
+    failures = {name: [getattr(level, name) for level in levels] for name in test.failures}
     return [
         _plot(
             f"{'Cut-ins' if test.live else 'Replies'} per second", levels, {"": throughput}, None

@@ -30,6 +30,8 @@ class Measures:
     cost: float
     simulated: bool
     stopped: str | None
+    mute: int = 0
+    missed: int = 0
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Level:
     response_gap_s: Latency | None
     refusals: int
     errors: int
+    mute: int  # cut-ins after which the agent said nothing
+    missed: int
     chunk_late_p99_s: float | None
     loop_lag_p99_s: float | None
     harness_late: bool
@@ -88,6 +92,8 @@ class Level:
             response_gap_s=latency("response_gap"),
             refusals=sum(each.refusals for each in parts),
             errors=sum(each.errors for each in parts),
+            mute=sum(each.mute for each in parts),
+            missed=sum(each.missed for each in parts),
             chunk_late_p99_s=late_s,
             loop_lag_p99_s=lag_s,
             harness_late=max(late_s or 0, lag_s or 0) > _MOST_OWN_DELAY_S,
@@ -102,7 +108,7 @@ class Level:
 
     def meets(self, slo_s: float | None, metric: Metric) -> bool | None:
         """None where nothing can be said."""
-        if self.refusals or (self.errors and not self._errors_may_be_ours):
+        if self.refusals or self.mute or (self.errors and not self._errors_may_be_ours):
             return False
         if self.stopped or self._errors_may_be_ours:
             return None

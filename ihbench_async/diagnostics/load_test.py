@@ -29,9 +29,10 @@ from ihbench_async.planning.plan import Job, Plan
 from ihbench_async.planning.preflight import preflight
 from ihbench_async.planning.selection import Selection
 from ihbench_async.store.rows import CutInRow, ResponseRow, read_rows
+from ihbench_async.usage import Usage
 
 GUESSED_REPLY_S = 1.0
-GUESSED_CALL_S = 20.0
+_SHORT_CALL_S = 20.0
 
 _FEWEST_REPLIES = 10
 _LAG_PROBE_S = 0.01
@@ -124,7 +125,18 @@ class LiveLoad(ReplayLoad):
     voice_activity_model: str | None = None
 
     def forecast(self, part: Part) -> Forecast:
-        return check_calls(self._live_plan(part, spare=1), needs_keys=False)[0].forecasts()[0]
+        whole = check_calls(self._live_plan(part, spare=1), needs_keys=False)[0].forecasts()[0]
+        if self.duration_s is None:
+            return whole
+        share = part.workers * self.duration_s / whole.audio_s
+        return replace(
+            whole,
+            requests=max(part.workers, round(share * whole.requests)),
+            audio_s=share * whole.audio_s,
+            usage=Usage(**{name: share * count for name, count in vars(whole.usage).items()}),
+            pacing_s=self.duration_s,
+            cost_by_minute=share * whole.cost_by_minute,
+        )
 
     async def measure(self, part: Part, limiters: Limiters, run: Run) -> Measures:
         live = self._live_plan(part, spare=_SPARE_WORK)
@@ -142,12 +154,13 @@ class LiveLoad(ReplayLoad):
             ],
             "response_gap": [r.response_gap_s for r in landed if r.response_gap_s is not None],
         }
-        return watched.measures(times_s, 0, calling.placing.lateness.percentile(0.99))
+        measures = watched.measures(times_s, 0, calling.placing.lateness.percentile(0.99))
+        return replace(measures, mute=sum(r.mute for r in rows), missed=len(rows) - len(landed))
 
     def _live_plan(self, part: Part, spare: int) -> LivePlan:
         real = Selection(types=tuple(each for each in INTERRUPTION_TYPES if each != BACKCHANNEL))
         takes_history = create_live_agent(self.config, needs_key=False).takes_history
-        calls = self._wanted(part, GUESSED_CALL_S, spare)
+        calls = self._wanted(part, _SHORT_CALL_S, spare)
         longest = max(len(each.samples) for each in self.dataset.conversations)
         plan = self._plan_of(self.config, part, max(calls * longest, part.fewest_replies), real)
         tasks = plan.tasks()

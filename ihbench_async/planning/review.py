@@ -171,7 +171,12 @@ def _transcripts(plan: ReviewPlan, calls: StoredRun, samples: Collection[str] | 
     waived = () if heard_by else ("transcriber",)
     try:
         stored = resume(
-            path, manifest, overwrite=plan.calls_are_new, samples=samples, may_change=waived
+            path,
+            manifest,
+            overwrite=plan.calls_are_new,
+            samples=samples,
+            cut_ins=calls.rows,
+            may_change=waived,
         )
     except UsageError as error:
         if not plan.overwrite:

@@ -49,8 +49,8 @@ def merge(target: Path) -> list[Merged]:
             locks.enter_context(locked(path))
             is_results = path.parent == target / "results"
             responses = decided[-1][0] if is_results else None
-            cut_ins = _timed_cut_ins(path, [stored for stored, _ in decided])
-            decided.append(_join(path, shards, responses, cut_ins))
+            calls = _calls_behind(path, [stored for stored, _ in decided])
+            decided.append(_join(path, shards, responses, calls))
         for stored, _ in decided:  # only now that nothing has been refused
             RunFile(stored, _raise).close()
     return [merged for _, merged in decided]
@@ -61,16 +61,12 @@ def _only_transcribed(results: Path, run: Path) -> bool:
     return not other_parts(results) and all(each.settings.get("live") for each in transcripts)
 
 
-def _timed_cut_ins(path: Path, joined: Sequence[StoredRun]) -> set[Key]:
-    """The rows that are due in `path`, if it holds the transcripts or verdicts of live calls."""
-    return {
-        key
-        for calls in joined
-        if calls.manifest.kind == "calls"
-        and path in (transcripts_path(calls.path), results_path(calls.path))
-        for key, row in calls.rows.items()
-        if row["reaction"] != "missed"
-    }
+def _calls_behind(path: Path, joined: Sequence[StoredRun]) -> StoredRun | None:
+    """If `path` holds the transcripts or verdicts of live calls."""
+    calls = (each for each in joined if each.manifest.kind == "calls")
+    return next(
+        (c for c in calls if path in (transcripts_path(c.path), results_path(c.path))), None
+    )
 
 
 def _shards_of(path: Path) -> list[Manifest]:
@@ -91,7 +87,7 @@ def _shards_of(path: Path) -> list[Manifest]:
 
 
 def _join(
-    path: Path, shards: list[Manifest], responses: StoredRun | None, cut_ins: set[Key]
+    path: Path, shards: list[Manifest], responses: StoredRun | None, calls: StoredRun | None
 ) -> tuple[StoredRun, Merged]:
     replies = replies_in(responses) if responses else None
     plans = [plan for each in shards for plan in (each.plan, each.plan_of_all_shards or {})]
@@ -102,11 +98,14 @@ def _join(
         "responses_fingerprint": responses.manifest.fingerprint if responses else None,
         "operational": {key: v for key, v in shards[0].operational.items() if key != "shard"},
     }
-    stored = resume(path, shards[0].model_copy(update=whole), merging=True, replies=replies)
+    manifest = shards[0].model_copy(update=whole)
+    cut_ins = calls.rows if calls and not responses else None
+    stored = resume(path, manifest, merging=True, replies=replies, cut_ins=cut_ins)
     done = {
         key for key, row in stored.rows.items() if replies is None or judges(row, replies.get(key))
     }
-    gaps = sorted((planned | cut_ins) - done)
+    landed = {k for k, row in calls.rows.items() if row["reaction"] != "missed"} if calls else set()
+    gaps = sorted((planned | landed) - done)
     names = {str(each.operational.get("shard", "0/1")) for each in shards}
     return stored, Merged(path, len(done), gaps, _absent(names) if gaps else [])
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -72,12 +72,14 @@ def resume(
     merging: bool = False,
     samples: Collection[str] | None = None,
     replies: Replies | None = None,
+    cut_ins: Mapping[Key, Row] | None = None,
     may_change: Collection[str] = (),
     companions: Sequence[Path] = (),
 ) -> StoredRun:
     """What `path` is to hold when work begins. Raises `UsageError` for what can't be reconciled.
 
-    `samples` are a shard's own. `replies` are those that a results file is about.
+    `samples` are a shard's own. `replies` are those that a results file is about, and `cut_ins`
+    those that a file of transcripts is.
     """
     others = other_parts(path) | sibling_shards(path, samples or ())
     others = {each: its for each, its in others.items() if its.kind == manifest.kind}
@@ -112,7 +114,13 @@ def resume(
         for each, its in alike.items()
     ]
     kept = _with(kept, stepped_down=steps_in([kept.manifest, *alike.values()]))
-    return _tidied(_take_over(kept, parts, replies, merging=merging), replies)
+
+    def is_current(key: Key, row: Row) -> bool:
+        if cut_ins is not None:
+            return key in cut_ins and ResponseRow.model_validate(row).is_of(cut_ins[key])
+        return replies is None or judges(row, replies.get(key))
+
+    return _tidied(_take_over(kept, parts, is_current, merging=merging), replies)
 
 
 def marked_for(result: Row, reply: ResponseRow | None) -> Row:
@@ -247,14 +255,18 @@ def _refuse_another_files_results(before: Manifest, kept: StoredRun, replies: Re
 
 
 def _take_over(
-    kept: StoredRun, parts: Sequence[StoredRun], replies: Replies | None, *, merging: bool
+    kept: StoredRun,
+    parts: Sequence[StoredRun],
+    is_current: Callable[[Key, Row], bool],
+    *,
+    merging: bool,
 ) -> StoredRun:
     if not parts:
         return kept
     offers: defaultdict[Key, list[tuple[StoredRun, Row]]] = defaultdict(list)
     for part in (kept, *parts):
         for key, row in part.rows.items():
-            if key not in kept.nulled and (replies is None or judges(row, replies.get(key))):
+            if key not in kept.nulled and is_current(key, row):
                 offers[key].append((part, row))
     rows, audio, conflicts = dict(kept.rows), {}, {}
     for key, offered in offers.items():

@@ -90,6 +90,7 @@ def test_a_level_where_we_were_late_neither_meets_nor_fails_the_objective(levels
         ([level(1, 0.5), level(8, 0.5, stopped="cap", missing=9)], "at least 1; undecided at 8"),
         ([level(1, 0.5), level(8, 2), level(32, 0.5, harness_late=True)], "1"),
         ([level(1, 2)], "none"),
+        ([level(1, 0.5), level(8, 0.5, mute=1)], "1"),
     ],
 )
 def test_a_spoilt_level_is_undecided_and_never_none(levels, said):
@@ -163,7 +164,21 @@ async def test_the_cost_cap_holds_over_all_levels(sim, dataset, processes):
     first, second = json.loads(done.stdout)["levels"]
     assert (done.returncode, first["missing"], "cost cap" in second["stopped"]) == (1, 0, True)
     assert cap / 1.7 < spent_in(*Path("runs/load/replies").glob("*.jsonl")) <= cap
-    assert "Failures" in Path("runs/load/bench.svg").read_text()
+    [plot] = Path("runs/load").glob("*.svg")
+    assert "Failures" in plot.read_text()
+
+
+async def test_a_workers_usage_error_leaves_no_figures(sim, dataset):
+    done = await bench(sim, dataset, "--concurrency", 2, "--processes", 2, "--max-cost", 1)
+    assert (done.returncode, "needs `prices`" in done.stderr) == (2, True)
+    assert not Path("runs/load/bench.json").exists()
+
+
+def test_live_calls_of_a_set_duration_are_forecast_by_the_minute():
+    bot = {"backend": "twilio", "base_url": "ws://127.0.0.1:9/bot", "price_per_minute": 0.6}
+    settings = {"dataset": load_dataset("sample"), "folder": Path(), "rounds": 2}
+    load = LiveLoad(config=load_call_config(bot), duration_s=100, **settings)
+    assert load.forecast(Part(16)).cost == pytest.approx(16)
 
 
 def spent_in(*files):

@@ -237,10 +237,14 @@ async def test_a_verdict_holds_only_for_the_turns_that_it_judged():
     assert len(read_rows(RESULTS)) == 1
 
 
+@pytest.mark.parametrize("has_stale_transcripts", [False, True])
 @virtual
-async def test_shards_merge_with_their_transcripts_and_verdicts():
+async def test_shards_merge_with_their_transcripts_and_verdicts(has_stale_transcripts):
     samples = (IMPATIENT, PUSHBACK)
     async with serve() as sim:
+        if has_stale_transcripts:
+            await judged(sim, *samples)
+            await place(config(sim, transcriber=transcriber(sim)), *samples, overwrite=True)
         settings = load_call_config(config(sim, transcriber=transcriber(sim)))
         for shard in (Shard(index, 2) for index in range(2)):
             plan = Plan(

@@ -64,6 +64,7 @@ class Supervisor(Generic[T]):
     ) -> None:
         self.halt = Halt()
         self.storage_failure: str | None = None
+        self.usage_error: str | None = None
         self.quotas: defaultdict[Hashable, Quota] = defaultdict(Quota)
         self.turn = anyio.Lock(fast_acquire=True)
         self.changed = Notifier()
@@ -213,7 +214,9 @@ class _Requests(Generic[T]):
             self._supervisor.warnings.add(message)
             log.warning("%s", message)
 
-    def fail(self, reason: str) -> None:
+    def fail(self, reason: str, is_usage_error: bool) -> None:
+        if is_usage_error:
+            self._supervisor.usage_error = reason
         self._supervisor.halt.set(reason)
         self._end()
 

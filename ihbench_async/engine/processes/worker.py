@@ -15,7 +15,7 @@ from ihbench_async.concurrency import Halted
 from ihbench_async.engine.processes.channel import Channel, open_channel
 from ihbench_async.engine.processes.shared_limits import Leases, SharedLimiters
 from ihbench_async.engine.progress import JobProgress
-from ihbench_async.errors import IHBenchError
+from ihbench_async.errors import IHBenchError, UsageError
 from ihbench_async.limits.limiter import Limiters
 
 _REPORT_EVERY_S = 0.5
@@ -67,7 +67,7 @@ class _Worker:
             try:
                 result = await work(self._limiters, self._run)
             except IHBenchError as error:
-                self._channel.send("fail", str(error))
+                self._channel.send("fail", str(error), isinstance(error, UsageError))
             else:
                 self._channel.send("finish", result, self._limiters.storage_failure)
 
