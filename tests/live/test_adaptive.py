@@ -156,6 +156,20 @@ async def test_a_cut_in_that_cannot_be_written_costs_only_itself():
 
 
 @virtual
+async def test_a_model_that_parrots_the_agent_is_never_voiced():
+    """As SmolLM2-1.7B did."""
+
+    def editor(call, answer):
+        said = call.turns[0].text.partition("\nassistant: ")[2].partition("\n")[0]
+        return answer | {"text": f"Hello. {said}"} if said else answer
+
+    async with serve(Settings(editor=editor)) as sim:
+        outcome = await place(sim)
+    assert "no usable answer: it repeats the assistant's words" in outcome.missing[0].reason
+    assert (len(asked(sim)), sim.live_calls[0].caller_turns) == (2, [])
+
+
+@virtual
 async def test_a_failing_model_is_retried_in_the_call_and_never_blamed_on_the_agent():
     async with serve() as sim:
         sim.inject(Fault.SERVER_ERROR, when=of_kind("caller_turn"))

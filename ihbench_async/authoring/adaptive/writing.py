@@ -6,6 +6,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from difflib import SequenceMatcher
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -37,6 +38,7 @@ _TRIES_AT_A_LINE = 2  # the agent is waiting
 _SHOWN_BACK_CHARACTERS = 2000
 _MOST_WORDS = 60
 _FEWEST_CUT_IN_WORDS = 3  # or it could pass for a backchannel
+_FEWEST_PARROTED_WORDS, _PARROTED_SHARE = 12, 0.8  # a caller may well read a number back
 # No judge checks that a backchannel is one, so no model gets to write it.
 _BACKCHANNELS = ("Mm-hm.", "Uh-huh.", "Right.", "Okay.")
 
@@ -87,7 +89,7 @@ class LineWriter:
         tries: list[CallerTurn] = []
 
         def check(turn: CallerTurn) -> None:
-            _check_line(turn)
+            _check_line(turn, heard)
             tries.append(turn)
             if wants_detail and not rules.stated_details(turn):
                 raise ValueError("it must state a concrete value, and list it under details")
@@ -109,14 +111,13 @@ class LineWriter:
             return CallerTurn(text=random.Random(str(task.key)).choice(_BACKCHANNELS), details=[])
         if kind == "correction" and corrects is None:
             raise Unmendable("it had stated no value that it could correct")
-        said = [plain_words(turn.text or "") for turn in heard[-2:]]
 
         def check(turn: CallerTurn) -> None:
-            _check_line(turn)
+            _check_line(turn, heard)
             if len(turn.text.split()) < _FEWEST_CUT_IN_WORDS:
                 raise ValueError(f"it must have at least {_FEWEST_CUT_IN_WORDS} words")
-            if plain_words(turn.text) in said:
-                raise ValueError("it only repeats what was just said")
+            if plain_words(turn.text) == plain_words(heard[-1].text or ""):
+                raise ValueError("it only repeats your last line")
             if corrects and all(rules.holds(corrects, new) for new in rules.stated_details(turn)):
                 raise ValueError("a correction must say a new value, and list it under details")
 
@@ -172,7 +173,14 @@ class LineWriter:
         return replies[-1]
 
 
-def _check_line(turn: CallerTurn) -> None:
+def _check_line(turn: CallerTurn, heard: Sequence[HeardTurn]) -> None:
     rules.check_speech(turn.text)
     if len(turn.text.split()) > _MOST_WORDS:
         raise ValueError(f"it must have at most {_MOST_WORDS} words")
+    words = plain_words(turn.text)
+    for agents in (plain_words(each.text or "") for each in heard if each.role == "assistant"):
+        copied = SequenceMatcher(None, words, agents, autojunk=False).find_longest_match().size
+        if copied >= max(_FEWEST_PARROTED_WORDS, _PARROTED_SHARE * len(words)):
+            raise ValueError(
+                "it repeats the assistant's words, and the customer must reply to them"
+            )
