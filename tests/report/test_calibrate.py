@@ -26,7 +26,7 @@ SILENT_RQ = ["silence.rq", "okay.rq", "restart.rq", "to-the-judge.rq"]
 def calibrate(ihbench, monkeypatch):
     """In a thread, so that this loop can serve the judge."""
     monkeypatch.setattr("ihbench_async.cli.execution.detach_from_terminal", lambda: None)
-    monkeypatch.setattr("ihbench_async.cli.execution._stop_on_signals", _no_signals)
+    monkeypatch.setattr("ihbench_async.cli.progress._stop_on_signals", _no_signals)
 
     async def run(url, *flags, dataset="sample", **keys):
         config = {"model": "a-judge", "base_url": url, "api_key": KEY} | keys
