@@ -69,7 +69,7 @@ def clockwork(monkeypatch, tmp_path):
     async def open_judge(config, steps):
         yield clockwork
 
-    monkeypatch.setattr(registry, "backend_class", lambda name: Model)
+    monkeypatch.setattr(registry, "backend_class", lambda *_: Model)
     monkeypatch.setattr(pipeline, "open_judge", open_judge)
     monkeypatch.setattr("time.thread_time", lambda: 0)
     return clockwork
