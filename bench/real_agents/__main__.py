@@ -84,8 +84,10 @@ def main() -> int:
     parser.add_argument("project", choices=AGENTS)
     parser.add_argument("--output-dir", type=Path, help="The default is runs/live-PROJECT.")
     parser.add_argument("--serve", action="store_true", help="Place no calls; wait for Ctrl-C.")
-    parser.add_argument("--tap", action="store_true", help="Check the first agent's memory too.")
+    parser.add_argument("--tap", action="store_true", help="Check default Pipecat's memory too.")
     flags, selection = parser.parse_known_args()
+    if flags.tap and flags.project != "pipecat":
+        parser.error("That server calls its LLM as it starts, before the tap listens.")
     environment = Path(f".venv-{flags.project}")
     if not (environment / "ready").exists():
         parser.error(f"{environment} is not built. Run `make {environment}/ready` first.")

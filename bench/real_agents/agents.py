@@ -19,7 +19,6 @@ class Agent:
     config: dict[str, str]  # for `ihbench call`; {address} stands for the host and port
     flags: tuple[str, ...] = ()
     waits_for_words: bool = False  # or else it stops at the sound of a voice
-    memory_fault: str = "heard_words_lost"
 
 
 AGENTS = {
@@ -48,7 +47,6 @@ AGENTS = {
                 "api_key": "none",
                 "history_modality": "text",
             },
-            memory_fault="unheard_words_kept",
         )
     ],
 }
@@ -93,6 +91,6 @@ def remembered_as_known(agent: Agent, folder: Path) -> bool:
         note(f"{row['sample_id']}: {kept} unheard words kept, {lost} heard words lost")
         note(f"  heard:    {row['played']}")
         note(f"  believed: {row['believed']}")
-    found = sum(row[agent.memory_fault] > 2 for row in rows)
+    found = sum((row["heard_words_lost"] or 0) > 2 for row in rows)
     tally = f"{found} of {len(rows)}"
-    return target(f"{agent.memory_fault} is over 2 at most cuts", tally, found > len(rows) / 2)
+    return target("loses over 2 heard words at most cuts", tally, found > len(rows) / 2)

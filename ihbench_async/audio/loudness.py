@@ -21,10 +21,12 @@ _BAND_EDGES_HZ = (100, 200, 300, 450, 600, 800, 1100, 1500, 2000, 2700, 3500, 50
 # Lengths in frames of 10 ms. Those of windows are odd, so that they have a middle.
 _SHORTEST_PAUSE = 10
 _LONGEST_DROPOUT = 20
+_LONGEST_END = 20
 _SMOOTHING = 11
 _NOISE_WINDOW = 151
 
 _NOISE_OVER_MINIMUM = 1.5  # a band's mean power over its least, in steady noise
+_OVER_QUIET, _UNDER_SPEECH = 4, 0.1  # ratios of power
 _LEAST_EVIDENCE = 18  # a log-likelihood ratio that steady noise doesn't reach
 
 
@@ -62,7 +64,17 @@ def voiced_frames(samples: Samples, rate: int) -> Flags:
     evidence = np.zeros(count)
     evidence[kept] = ((ratio - 1 - np.log(ratio)) * np.diff(edges) / 2).sum(axis=1)
     voiced: Flags = (power >= _AUDIBLE_POWER) & (evidence >= _LEAST_EVIDENCE)
-    return voiced
+    return _with_loud_ends(voiced, power) | _with_loud_ends(voiced[::-1], power[::-1])[::-1]
+
+
+def _with_loud_ends(voiced: Flags, power: Samples) -> Flags:
+    """In speech with no pause, the floor climbs. So an end is also held against the quiet after."""
+    longer = voiced.copy()
+    for start, end in runs(joined(voiced)):
+        if len(quiet := power[end + _LONGEST_END : end + 2 * _LONGEST_END]):
+            least = max(_OVER_QUIET * quiet.mean(), _UNDER_SPEECH * power[start:end].mean())
+            longer[end : end + int(np.argmin(power[end : end + _LONGEST_END + 1] > least))] = True
+    return longer
 
 
 def _noise_floor(bands: Samples) -> Samples:

@@ -138,3 +138,14 @@ def test_speech_is_never_garbled(gain, noisy):
     detector = EnergyDetector(RATE)
     hear(detector, gain * (speech()[: 10 * RATE] + noisy * noise(10)))
     assert not detector.is_garbled
+
+
+def test_speech_with_no_pause_is_found_to_its_cut_in_noise():
+    path = Path(ihbench_async.__file__).parent / "simulator" / "duplex" / "answer.ogg"
+    voice = np.frombuffer(decode(path, AudioFormat("pcm16", RATE)).data, "<i2")
+    voice, errors = voice * (LEVEL / voice.std()), []
+    for cut in range(2 * RATE, 5 * RATE, RATE // 25):
+        line = noise(2 + cut / RATE + 2)
+        line[2 * RATE : 2 * RATE + cut] += voice[:cut]
+        errors.append(abs(voiced_part(pcm(line), RATE).stop - 2 * RATE - cut) / RATE)
+    assert max(errors) <= 0.04
